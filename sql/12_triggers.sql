@@ -1,0 +1,169 @@
+-- The triggers that make plain INSERT, UPDATE, DELETE and COPY on wake.jobs the interface.
+-- Triggers of one event fire in the order of their names.
+
+-- Runs as the writer, since it has to know who that is. The owner of wake.jobs could disable any trigger, so it is
+-- allowed to manage every job; but even it cannot choose what runs as a role that it is not a member of.
+create or replace function wake._guard_owner() returns trigger
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  administrator boolean;
+  owner name;
+begin
+  if coalesce(old.owner, current_user) = current_user and coalesce(new.owner, current_user) = current_user then
+    return coalesce(new, old);
+  end if;
+
+  administrator := pg_has_role((select relowner from pg_class where oid = tg_relid), 'member');
+  foreach owner in array array_remove(array[
+    case when not administrator then old.owner end,
+    case when not administrator or tg_op = 'INSERT'
+           or (new.owner, new.kind, new.command, new.args) is distinct from (old.owner, old.kind, old.command, old.args)
+         then new.owner end], null)
+  loop
+    if to_regrole(quote_ident(owner)) is null and owner = new.owner and owner is distinct from old.owner then
+      raise exception 'owner % is not a role', to_json(owner)
+        using errcode = 'invalid_parameter_value', hint = 'Create the role first, or leave owner out to own the job.';
+    elsif not coalesce(pg_has_role(to_regrole(quote_ident(owner))::oid, 'member'), administrator and owner = old.owner) then
+      raise exception 'permission denied for a job owned by %', to_json(owner)
+        using errcode = 'insufficient_privilege',
+              hint = format('Only members of a job''s owner may write it, and %s is not one.', to_json(current_user));
+    end if;
+  end loop;
+  return coalesce(new, old);
+end
+$$;
+
+create or replace function wake._on_insert() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform wake._validate(new, null);
+  -- A copy of another row must not share its run.
+  if num_nonnulls(new._run_id, new._occurrence, new._retry_at, new._held_requeue, new._schedule_error) > 0
+     or new._recovering or new._cancelled or new._needs_runner then
+    select null, null, null, null, null, false, false, false
+    into new._run_id, new._occurrence, new._retry_at, new._held_requeue, new._schedule_error,
+         new._recovering, new._cancelled, new._needs_runner;
+  end if;
+  if new.execute_at is not null and wake._is_finished(new.status) then
+    new.status := 'pending';
+  end if;
+  return case when new.schedule is null then wake._edit_one_off(new, null, wake.now())
+              else wake._edit_recurring(new, null, wake.now()) end;
+end
+$$;
+
+create or replace function wake._on_update() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  moment timestamptz := wake.now();
+  changed text;
+begin
+  select old._run_id, old._occurrence, old._retry_at, old._held_requeue, old._schedule_error, old._recovering,
+         old._cancelled, old._needs_runner and (new.command, new.args) is not distinct from (old.command, old.args)
+  into new._run_id, new._occurrence, new._retry_at, new._held_requeue, new._schedule_error, new._recovering,
+       new._cancelled, new._needs_runner;
+  if new is not distinct from old then
+    return new;
+  elsif new.id <> old.id then
+    perform wake._refuse(format('the id of job %s cannot change', old.id), 'Its history refers to it. Insert a new job.');
+  end if;
+  perform wake._validate(new, old);
+
+  changed := wake._changed_columns(new, old);
+  if changed is not null then
+    perform wake._user_event(new, 'changed', changed);
+  end if;
+  if new.enabled <> old.enabled then
+    perform wake._user_event(new, case when new.enabled then 'resumed' else 'paused' end);
+  end if;
+
+  if new.status <> old.status then
+    new := wake._edit_status(new, old, moment);
+  end if;
+  if new.execute_at is distinct from old.execute_at then
+    new := wake._edit_intent(new, old);
+  end if;
+  new := case when new.schedule is null then wake._edit_one_off(new, old, moment)
+              else wake._edit_recurring(new, old, moment) end;
+
+  if new.updated_at = old.updated_at then
+    new.updated_at := moment;
+  end if;
+  if new.enabled and not wake._is_finished(new.status) and (
+       not old.enabled or new.status <> old.status or (new.kind, new.queue) <> (old.kind, old.queue)
+       or (new.next_due_at >= old.next_due_at) is not true or new.execute_at is distinct from old.execute_at
+       or new._retry_at is distinct from old._retry_at or new._schedule_error is distinct from old._schedule_error) then
+    perform wake._wake_runners();
+  end if;
+  return new;
+end
+$$;
+
+create or replace function wake._on_pending_again() returns trigger
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+  raise notice 'job % is already pending, so setting its status starts nothing',
+    coalesce(to_json(old.name)::text, old.id::text)
+    using hint = format('To run it now, select wake.requeue(%s).', old.id);
+  return new;
+end
+$$;
+
+-- A run whose job is gone counts as cancelled, unless the run itself deleted it.
+create or replace function wake._on_delete() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform wake._user_event(old, 'deleted');
+  if old._run_id::text = current_setting('wake.run_id', true) then
+    update wake._leases set outlives_job = true where run_id = old._run_id and job_id = old.id;
+  elsif old._run_id is not null then
+    -- For a runner that does not set wake.run_id, and calls wake.finish later in this transaction.
+    perform set_config('wake.deleted_run', old._run_id::text, true);
+  end if;
+  -- Its latest run may now expire like any other.
+  update wake.history set _kept_for = null where _kept_for = old.id;
+  return null;
+end
+$$;
+
+create or replace function wake._on_new_work() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform wake._wake_runners();
+  return null;
+end
+$$;
+
+-- Anyone can set wake.engine, so it counts only for a role that may write leases, as the engine's functions may.
+do $$
+declare
+  by_a_user constant text := $when$
+    (coalesce(current_setting('wake.engine', true), '') = ''
+     or not has_table_privilege('wake._leases'::regclass::oid, 'insert')) $when$;
+begin
+  execute format($ddl$
+    create or replace trigger a_guard_owner before insert or update or delete on wake.jobs
+    for each row when (%1$s) execute function wake._guard_owner();
+
+    create or replace trigger b_pending_again before update of status on wake.jobs
+    for each row when (%1$s and old.status = 'pending' and new.status = 'pending'
+                       and new.execute_at is not distinct from old.execute_at)
+    execute function wake._on_pending_again();
+
+    create or replace trigger c_update before update on wake.jobs
+    for each row when (%1$s) execute function wake._on_update();
+
+    create or replace trigger c_delete after delete on wake.jobs
+    for each row when (%1$s) execute function wake._on_delete();
+  $ddl$, by_a_user);
+end
+$$;
+
+create or replace trigger c_insert before insert on wake.jobs
+for each row execute function wake._on_insert();
+
+create or replace trigger d_new_work after insert on wake.jobs
+for each statement execute function wake._on_new_work();
+
+create or replace trigger d_new_work after update on wake.settings
+for each statement execute function wake._on_new_work();

@@ -1,0 +1,103 @@
+-- The claim: locked jobs become runs, and their schedules move on, in one statement.
+
+-- What a claim does with a slot that is due: the slot that it serves (NULL when all were skipped), and the next.
+create or replace function wake._plan_slot(schedule text, zone text, slot timestamptz, misfire text, grace interval,
+  moment timestamptz, out serves timestamptz, out following timestamptz, out error text)
+language plpgsql stable as $$
+begin
+  serves := slot;
+  if misfire = 'skip' and moment - slot > grace then
+    serves := wake._slot_after(schedule, zone, moment - make_interval(secs => date_part('epoch', grace) + 0.000001), slot);
+    serves := case when serves <= moment then serves end;
+  end if;
+  following := wake._slot_after(schedule, zone, case when misfire = 'all' then slot else moment end, slot);
+exception when data_exception then
+  serves := null;
+  following := wake._floor(moment);
+  error := sqlerrm;
+end
+$$;
+
+create or replace function wake._cause(execute_at timestamptz, recovering boolean, retry_at timestamptz, moment timestamptz)
+returns text
+language sql immutable as $$
+  select case when execute_at <= moment then case when recovering then 'recovery' else 'requeue' end
+              when retry_at is not null then 'retry' else 'schedule' end
+$$;
+
+-- Logical replication copies rows but not sequences, and a reused run id would keep results from being recorded.
+create or replace function wake._mend_run_ids() returns void
+language plpgsql as $$
+declare
+  highest bigint := greatest((select id from wake.history order by id desc limit 1),
+                             (select run_id from wake._leases order by run_id desc limit 1));
+begin
+  if highest > coalesce(pg_sequence_last_value('wake.history_id_seq'), 0) then
+    perform setval('wake.history_id_seq', highest + 1000000);  -- well clear of ids that other scans are drawing
+  end if;
+end
+$$;
+
+-- A job whose slots were all skipped, or whose schedule turns out not to parse, moves on without a run.
+create or replace function wake._claim(job_ids bigint[], runner text, lease interval, moment timestamptz)
+returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
+               attempt int, cause text, timeout interval, owner name)
+language plpgsql as $$
+#variable_conflict use_column
+declare
+  expires timestamptz := moment + make_interval(secs => date_part('epoch', lease));
+begin
+  return query
+  with picked as (
+    select p.place, j.* from unnest(job_ids) with ordinality p (id, place),
+    lateral (
+      select id, schedule, timezone, misfire, misfire_grace, wake._cause(execute_at, _recovering, _retry_at, moment) as cause,
+             case when schedule is not null and _schedule_error is null and isfinite(next_due_at) and next_due_at <= moment
+                  then next_due_at end as slot
+      from wake.jobs where id = p.id offset 0) j),
+  alike as (  -- one slot computation for each distinct schedule
+    select schedule, timezone, misfire, misfire_grace, cause, case when cause in ('schedule', 'requeue') then slot end as slot,
+           array_agg(id) as ids, array_agg(place) as places
+    from picked group by 1, 2, 3, 4, 5, 6),
+  planned as materialized (
+    select job.id, job.place, alike.cause, alike.slot, plan.*,
+           case when alike.cause <> 'schedule' or alike.slot is null or plan.serves is not null
+                then nextval('wake.history_id_seq') end as run_id
+    from alike
+    left join lateral (select * from wake._plan_slot(schedule, timezone, slot, misfire, misfire_grace, moment)
+                       where slot is not null offset 0) plan on true
+    cross join lateral unnest(alike.ids, alike.places) job (id, place)),
+  claimed as (
+    update wake.jobs j
+    set status = case when p.run_id is null then 'pending' else 'running' end,
+        next_due_at = case when j.schedule is null then least(j.next_due_at, moment)
+                           else coalesce(p.following, j.next_due_at) end,
+        execute_at = case when j.execute_at <= moment then j._held_requeue else j.execute_at end,
+        retries = case when p.cause = 'requeue' then 0 else j.retries end,
+        _occurrence = case when p.run_id is not null then
+          coalesce(case when p.cause in ('retry', 'recovery') then j._occurrence end, p.serves,
+                   case when j.execute_at <= moment then nullif(j.execute_at, '-infinity') end,
+                   case when j.schedule is null then nullif(j.next_due_at, '-infinity') end, moment) end,
+        _run_id = p.run_id, _retry_at = null, _held_requeue = null, _recovering = false, _cancelled = false,
+        _schedule_error = coalesce(p.error, j._schedule_error), updated_at = moment
+    from planned p
+    where j.id = any(array[p.id])
+    returning p.place, p.run_id, j.id, j.name, j.kind, j.command, j.args, j._occurrence, least(j.retries, 1000000) + 1 as attempt,
+      p.cause, j.timeout, j.owner,
+      case when p.error is not null then wake._scheduler_event(j.id, j.name, 'invalid_schedule', p.error)
+           when p.serves is distinct from p.slot then wake._scheduler_event(j.id, j.name, 'skipped',
+             format('slots from %s were missed, up to the one at %s', wake._utc(p.slot),
+                    wake._utc(coalesce(p.serves, p.following))))
+      end as announced),
+  leased as (
+    insert into wake._leases (run_id, job_id, scheduled_for, started_at, expires_at, attempt, cause, runner, owner,
+                              job_name, timeout)
+    select run_id, id, _occurrence, moment, expires, attempt, cause, _claim.runner, owner, name, timeout
+    from claimed where run_id is not null)
+  select run_id, id, name, kind, command, args, _occurrence, attempt, cause, timeout, owner
+  from claimed where run_id is not null order by place;
+
+  -- These jobs have a newer run now, so the one that was kept as their latest may expire.
+  update wake.history set _kept_for = null where _kept_for = any(job_ids);
+end
+$$;

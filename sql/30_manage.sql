@@ -1,0 +1,134 @@
+-- Managing jobs by name or id. These run as the caller and make plain edits, so the triggers decide what they mean
+-- and who may make them.
+
+create or replace function wake._job_id(job text, missing_ok boolean default false) returns bigint
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  job_id bigint;
+begin
+  if job ~ '^[0-9]{1,18}$' then
+    select id into job_id from wake.jobs where id = job::bigint;
+  else
+    select id into job_id from wake.jobs where name = job;
+  end if;
+  if job_id is null and missing_ok is not true then
+    raise exception 'job % does not exist', wake._quote(job)
+      using errcode = 'undefined_object', hint = 'Give a name or an id from wake.jobs.';
+  end if;
+  return job_id;
+end
+$$;
+
+create or replace function wake.schedule(name text, schedule text, command text default null, timezone text default 'UTC',
+  kind text default 'sql', args jsonb default '{}', queue text default 'default', timeout interval default null,
+  max_retries int default 3, retry_delay interval default '10 seconds', misfire text default 'once',
+  misfire_grace interval default '1 minute', owner name default null)
+returns bigint
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+  job_id bigint;
+begin
+  if name is null or schedule is null then
+    perform wake._refuse('wake.schedule needs a name and a schedule', 'For a job that runs once, use wake.enqueue.');
+  end if;
+  insert into wake.jobs as j (name, schedule, command, timezone, kind, args, queue, timeout, max_retries, retry_delay,
+                              misfire, misfire_grace, owner)
+  values (name, schedule, command, timezone, kind, args, queue, timeout, max_retries, retry_delay,
+          misfire, misfire_grace, coalesce(owner, current_user))
+  on conflict on constraint jobs_name_key do update
+  set schedule = excluded.schedule, command = excluded.command, timezone = excluded.timezone, kind = excluded.kind,
+      args = excluded.args, queue = excluded.queue, timeout = excluded.timeout, max_retries = excluded.max_retries,
+      retry_delay = excluded.retry_delay, misfire = excluded.misfire, misfire_grace = excluded.misfire_grace,
+      owner = coalesce(owner, j.owner)
+  returning j.id into job_id;
+  return job_id;
+end
+$$;
+
+create or replace function wake.enqueue(command text default null, at timestamptz default null, kind text default 'sql',
+  args jsonb default '{}', queue text default 'default', name text default null, timeout interval default null,
+  max_retries int default 3, retry_delay interval default '10 seconds', owner name default null)
+returns bigint
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+  job_id bigint;
+begin
+  insert into wake.jobs as j (command, next_due_at, kind, args, queue, name, timeout, max_retries, retry_delay, owner)
+  values (command, at, kind, args, queue, name, timeout, max_retries, retry_delay, coalesce(owner, current_user))
+  returning j.id into job_id;
+  return job_id;
+end
+$$;
+
+create or replace function wake.unschedule(job text, missing_ok boolean default false) returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  job_id bigint := wake._job_id(job, missing_ok);
+begin
+  delete from wake.jobs where id = job_id;
+  return found;
+end
+$$;
+
+create or replace function wake.pause(job text) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  job_id bigint := wake._job_id(job);
+begin
+  update wake.jobs set enabled = false where id = job_id;
+end
+$$;
+
+create or replace function wake.resume(job text) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  job_id bigint := wake._job_id(job);
+begin
+  update wake.jobs set enabled = true where id = job_id;
+end
+$$;
+
+create or replace function wake.requeue(job text, command text default null, args jsonb default null) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  job_id bigint := wake._job_id(job);
+  requeued wake.jobs;
+begin
+  update wake.jobs j
+  set execute_at = least(j.execute_at, wake.now()), command = coalesce(requeue.command, j.command),
+      args = coalesce(requeue.args, j.args)
+  where j.id = job_id
+  returning j.* into requeued;
+  if not requeued.enabled then
+    raise exception 'job % is disabled, so it would not run', wake._quote(job)
+      using errcode = 'object_not_in_prerequisite_state', hint = format('First select wake.resume(%s).', job_id);
+  end if;
+end
+$$;
+
+create or replace function wake.cancel(job text) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  job_id bigint := wake._job_id(job);
+begin
+  update wake.jobs set status = case when wake._is_finished(status) then status else 'cancelled' end where id = job_id;
+end
+$$;
+
+-- The same, by id.
+create or replace function wake.unschedule(job bigint, missing_ok boolean default false) returns boolean
+language sql as $$ select wake.unschedule(job::text, missing_ok) $$;
+
+create or replace function wake.pause(job bigint) returns void
+language sql as $$ select wake.pause(job::text) $$;
+
+create or replace function wake.resume(job bigint) returns void
+language sql as $$ select wake.resume(job::text) $$;
+
+create or replace function wake.requeue(job bigint, command text default null, args jsonb default null) returns void
+language sql as $$ select wake.requeue(job::text, command, args) $$;
+
+create or replace function wake.cancel(job bigint) returns void
+language sql as $$ select wake.cancel(job::text) $$;
