@@ -1,0 +1,9 @@
+"""A job scheduler that lives in plain PostgreSQL. The names exported here are the public Python interface."""
+
+from pgwake.errors import Error
+from pgwake.kinds.handlers import handler
+from pgwake.run import Run
+from pgwake.runner import Summary
+from pgwake.service import run_once
+
+__all__ = ["Error", "Run", "Summary", "handler", "run_once"]

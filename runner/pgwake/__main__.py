@@ -1,0 +1,3 @@
+from pgwake.cli import main
+
+main()

@@ -1,0 +1,25 @@
+-- Runs first in every migration: takes the lock, and makes the schema and yoyo's four tables, as yoyo 9 would.
+-- The lock ends with the transaction, so a killed migration leaves none behind.
+do $$
+begin
+  if current_setting('server_version_num')::int < 140000 then
+    raise exception 'pgwake needs PostgreSQL 14 or later, and this is %', current_setting('server_version');
+  end if;
+  perform pg_advisory_xact_lock(x'77616b65'::int, 0);  -- "wake"
+
+  -- Asking the catalog, where a cached name lookup could miss what the lock's last holder made.
+  if not exists (select from pg_catalog.pg_namespace where nspname = 'wake') then
+    create schema wake;
+  end if;
+  if not exists (select from pg_catalog.pg_tables where schemaname = 'wake' and tablename = '_yoyo_migration') then
+    create table if not exists wake.yoyo_lock (locked int default 1 primary key, ctime timestamp, pid int not null);
+    create table wake._yoyo_log (
+      id varchar(36) primary key, migration_hash varchar(64), migration_id varchar(255), operation varchar(10),
+      username varchar(255), hostname varchar(255), comment varchar(255), created_at_utc timestamp);
+    create table wake._yoyo_version (version int primary key, installed_at_utc timestamp);
+    create table wake._yoyo_migration (
+      migration_hash varchar(64) primary key, migration_id varchar(255), applied_at_utc timestamp);
+    insert into wake._yoyo_version values (2, now() at time zone 'UTC');
+  end if;
+end
+$$;

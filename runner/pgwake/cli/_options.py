@@ -1,0 +1,27 @@
+"""Options that several subcommands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from pgwake.errors import Error
+from pgwake.options import seconds
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+dsn_option = click.option(
+    "--dsn", metavar="DSN", help="The database, as a URL or 'key=value ...'. Default: PGWAKE_DSN, else libpq's PG*."
+)
+
+
+def duration_option(flag: str, default: str | None, help: str) -> Callable[[F], F]:
+    """An option written 500ms, 30s or 5m, whose value is in seconds."""
+
+    def convert(ctx: click.Context, option: click.Parameter, value: str | None) -> float | None:
+        try:
+            return None if value is None else seconds(value)
+        except Error as error:
+            raise click.BadParameter(str(error)) from None
+
+    return click.option(flag, default=default, metavar="DURATION", callback=convert, show_default=True, help=help)

@@ -1,0 +1,70 @@
+"""`pgwake run`"""
+
+import asyncio
+import importlib
+import os
+import sys
+import traceback
+from typing import Any
+
+import click
+
+from pgwake import service
+from pgwake.cli._options import dsn_option, duration_option
+from pgwake.errors import Error, one_line
+from pgwake.log import Log, to_stderr
+from pgwake.options import Options, default_name
+
+
+def _import(module: str) -> None:
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())  # as `python -m` does
+    try:
+        importlib.import_module(module)
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = "" if place.filename.startswith("<") else f" ({place.filename}, line {place.lineno})"
+        raise Error(
+            one_line(
+                f"cannot import {module}: {type(error).__name__}: {error}{where}. Name a module, as in myapp.jobs."
+            )
+        ) from None
+
+
+def _split(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(part for value in values for part in value.split(","))
+
+
+@click.command()
+@dsn_option
+@click.option("--once", is_flag=True, help="Do the work that is due now, then exit.")
+@click.option("--concurrency", default=10, show_default=True, help="How many jobs may run at once.")
+@click.option("--queue", "queues", multiple=True, metavar="NAME", help="Serve only this queue. Repeatable.")
+@click.option("--environment", metavar="NAME", help="Must match wake.settings.environment, if that is set.")
+@click.option(
+    "--allow", multiple=True, metavar="KIND", callback=_split, help="Also run shell or http jobs. Repeatable."
+)
+@click.option("--import", "modules", multiple=True, metavar="MODULE", help="Serve this module's handlers. Repeatable.")
+@click.option("--no-sql", "no_sql", is_flag=True, help="Leave sql jobs to other runners.")
+@click.option("--http-env", multiple=True, metavar="VARIABLE", help="Let HTTP headers read this variable. Repeatable.")
+@duration_option("--poll", "10s", "The longest time between scans.")
+@duration_option("--lease", "30s", "How long after a runner's death its jobs are recovered.")
+@duration_option("--grace", "25s", "How long running jobs get after SIGTERM.")
+@click.option("--max-jobs", type=int, help="Exit after this many runs.")
+@duration_option("--max-time", None, "Exit within this time, handing back what is unfinished.")
+@click.option("--name", default=default_name, help="The runner's name in history. Default: host:pid.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def run(dsn: str | None, modules: tuple[str, ...], no_sql: bool, log_format: str, **settings: Any) -> None:
+    """Run jobs as they come due. Logs go to standard error.
+
+    \b
+    Examples:
+      pgwake run
+      pgwake run --allow shell --allow http --import myapp.jobs
+      pgwake run --once --max-time 4m
+    """
+    options = Options(sql=not no_sql, **settings)
+    for module in modules:
+        _import(module)
+    log = Log(to_stderr, as_json=log_format == "json", secrets=service.secrets(dsn, options))
+    asyncio.run(service.serve(dsn, options, log, on_start=service.shut_down_on_signals))

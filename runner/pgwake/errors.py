@@ -1,0 +1,41 @@
+"""The errors that users see, and how to make any text safe to show on one line."""
+
+import re
+
+import psycopg
+
+_PASSWORDS = re.compile(r"(?i)(?<=://)[^/\s:@]*:[^\s]*(?=@)|(?<=password=)(?:'(?:[^'\\]|\\.)*'|[^\s&]+)")
+
+
+class Error(Exception):
+    """Something that the user can mend. Its message is one line, with the cause and the fix."""
+
+
+class ConnectionFailed(Error):
+    """The database could not be reached, or stopped answering."""
+
+
+def printable(text: str) -> str:
+    """Escape whatever could start a new line or drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def without_passwords(text: str) -> str:
+    return _PASSWORDS.sub("***", text)
+
+
+def one_line(text: str) -> str:
+    return printable(without_passwords(" ".join(text.split())))
+
+
+def from_database(error: psycopg.Error) -> Error:
+    """The server's message and hint, as one line."""
+    message = error.diag.message_primary or str(error)
+    hint = error.diag.message_hint
+    if isinstance(error, psycopg.errors.InsufficientPrivilege) and not hint and "wake" in message:
+        hint = "The role that installed pgwake gives access with wake.grant_access(role, level)."
+    lost = error.sqlstate is None or error.sqlstate.startswith(("08", "57P"))
+    kind = ConnectionFailed if lost and isinstance(error, psycopg.OperationalError) else Error
+    return kind(one_line(f"{message}. {hint}" if hint else message))

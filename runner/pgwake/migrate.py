@@ -1,0 +1,49 @@
+"""Installs or upgrades the schema through yoyo, in one transaction."""
+
+import glob
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from yoyo import read_migrations
+from yoyo.backends import PostgresqlPsycopgBackend
+
+from pgwake import schema
+
+BOOKKEEPING = Path(__file__).with_name("bookkeeping.sql")
+
+
+class _Backend(PostgresqlPsycopgBackend):  # type: ignore[misc]
+    """yoyo on the caller's connection and inside its transaction. Left alone, it commits after each step."""
+
+    def __init__(self, conn: psycopg.Connection[Any]) -> None:
+        self._connection = conn
+        self._internal_schema_updated = True
+        self.migration_table = "_yoyo_migration"
+
+
+def applied_migrations(conn: psycopg.Connection[Any]) -> set[str]:
+    if conn.execute("select pg_catalog.to_regclass('wake._yoyo_migration')").fetchone() == (None,):
+        return set()
+    return {name for (name,) in conn.execute("select migration_id from wake._yoyo_migration")}
+
+
+def migrate(conn: psycopg.Connection[Any]) -> list[str]:
+    """Apply what is pending and load sql/. Returns the names of the migrations that were applied."""
+    with conn.transaction():
+        conn.execute(
+            "set transaction isolation level read committed; set local search_path = wake, pg_temp;"
+            "set local statement_timeout = 0; set local lock_timeout = 0;"
+            "set local idle_in_transaction_session_timeout = '1min'"
+        )
+        conn.execute(BOOKKEEPING.read_bytes())
+        schema.refuse_newer(applied_migrations(conn))
+
+        backend = _Backend(conn)
+        pending = backend.to_apply(read_migrations(glob.escape(str(schema.migration_files()[0].parent))))
+        for migration in pending:
+            conn.execute(Path(migration.path).read_bytes())
+            backend.mark_one(migration, log=False)
+        for file in schema.sql_files():
+            conn.execute(file.read_bytes())
+    return [migration.id for migration in pending]

@@ -1,0 +1,69 @@
+"""A runner's settings, checked once for the command line and for `run_once` alike."""
+
+import os
+import re
+import socket
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from pgwake.errors import Error
+
+Duration = str | float | timedelta
+
+_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d)"
+_A_YEAR = 366 * 86400
+
+
+def seconds(duration: Duration) -> float:
+    """Read `500ms`, `30s`, `5m` or `1h30m`. A bare number counts seconds."""
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    if not isinstance(duration, str):
+        return float(duration)
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", duration):
+        return float(duration)
+    if not re.fullmatch(f"({_PART})+", duration):
+        raise Error(f"{duration!r} is not a duration. Write 500ms, 30s or 5m.")
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, duration))
+
+
+def default_name() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Durations are in seconds."""
+
+    name: str = field(default_factory=default_name)
+    concurrency: int = 10
+    queues: tuple[str, ...] = ()
+    environment: str | None = None
+    sql: bool = True
+    allow: tuple[str, ...] = ()
+    http_env: tuple[str, ...] = ()
+    poll: float = 10
+    lease: float = 30
+    grace: float = 25
+    once: bool = False
+    max_jobs: int | None = None
+    max_time: float | None = None
+
+    def __post_init__(self) -> None:
+        for called, value, lowest, highest, unit in (
+            ("concurrency", self.concurrency, 1, 100_000, ""),
+            ("max-jobs", self.max_jobs, 0, 10**12, ""),
+            ("poll", self.poll, 0.001, _A_YEAR, " seconds"),
+            ("lease", self.lease, 0.1, _A_YEAR, " seconds"),
+            ("grace", self.grace, 0, _A_YEAR, " seconds"),
+            ("max-time", self.max_time, 0.1, _A_YEAR, " seconds"),
+        ):
+            if value is not None and not lowest <= value <= highest:
+                raise Error(f"{called} {value:g} is out of range. Give {lowest} to {highest}{unit}.")
+        for kind in self.allow:
+            if kind not in ("shell", "http"):
+                raise Error(f"cannot allow {kind!r}. Write shell or http; a handler is enabled by importing it.")
+        for variable in self.http_env:
+            if variable not in os.environ:
+                raise Error(f"environment variable {variable!r} is listed for HTTP headers, but is not set.")

@@ -1,0 +1,41 @@
+"""One attempt at a job, and how it ended."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+
+@dataclass(slots=True)
+class Run:
+    """A row of `wake.scan`. Every field has a default, so that a unit test can write `Run(args={...})`."""
+
+    run_id: int = 1
+    job_id: int = 1
+    name: str | None = None
+    kind: str = "test"
+    command: str | None = None
+    args: Any = field(default_factory=dict)
+    scheduled_for: datetime = field(default_factory=lambda: datetime.now(UTC))
+    attempt: int = 1
+    cause: str = "schedule"
+    timeout: timedelta | None = None
+    owner: str = "postgres"
+    should_stop: bool = False
+    """Becomes true on a cancel, a timeout, a lost lease or a shutdown. A long sync handler should watch it."""
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt of an occurrence, and different for the job's other occurrences."""
+        return f"pgwake-{self.job_id}-{self.scheduled_for.astimezone(UTC):%Y%m%dT%H%M%S.%fZ}"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    error: str | None = None
+    output: str | None = None
+    recorded: bool = False
+    """The success was committed with the job's own work, and needs no report."""
+
+
+SUCCESS = Outcome()
+STOPPED = "stopped by the runner: the run was cancelled, timed out or lost its lease"

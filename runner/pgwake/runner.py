@@ -1,0 +1,168 @@
+"""The loop: scan, dispatch, sleep, and shut down in good order. What is due, and when, is the store's business."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pgwake.errors import Error
+from pgwake.kinds.base import Kind
+from pgwake.log import Log
+from pgwake.options import Options
+from pgwake.slots import BATCH, Slots
+from pgwake.store import Scan, Store
+
+
+@dataclass(frozen=True)
+class Summary:
+    """How the runs of a sweep ended. `failed` also counts those that timed out, were cancelled or were lost."""
+
+    succeeded: int
+    failed: int
+    handed_back: int
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+class Runner:
+    def __init__(self, store: Store, kinds: Mapping[str, Kind], options: Options, log: Log) -> None:
+        self.last_scan: float | None = None
+        """When a scan last succeeded, by `time.monotonic`."""
+
+        self._store = store
+        self._kinds = kinds
+        self._options = options
+        self._log = log
+        self._news = asyncio.Event()
+        self._slots = Slots(store, kinds, options, log, on_free=self._news.set)
+        self._may_claim = math.inf if options.max_jobs is None else options.max_jobs
+        self._draining = False
+        self._time_is_up = asyncio.Event()
+        # The end of --max-time that is kept for stopping jobs and handing them back.
+        self._reserve = 3.0 if options.max_time is None else min(options.max_time / 3, 3.0)
+        self._created = time.monotonic()
+
+    def shut_down(self) -> None:
+        """Stop claiming and let running jobs end. A second call stops them at once."""
+        if self._draining:
+            self._time_is_up.set()
+        else:
+            self._log.info("draining", running=len(self._slots), grace=f"{self._options.grace:g}s")
+            self._draining = True
+            self._stop_claiming()
+            asyncio.get_running_loop().call_later(self._options.grace, self._time_is_up.set)
+
+    async def run(self) -> Summary:
+        self._store.watch(self._news.set)
+        if self._options.max_time is not None:
+            loop = asyncio.get_running_loop()
+            work_for = self._options.max_time - self._reserve - (time.monotonic() - self._created)
+            loop.call_later(work_for - min(self._options.grace, work_for / 5), self._stop_claiming)
+            loop.call_later(work_for, self._time_is_up.set)
+
+        working = asyncio.create_task(self._work())
+        tending = asyncio.create_task(self._slots.tend())
+        tasks = (working, tending, asyncio.create_task(self._time_is_up.wait()))
+        try:
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in ended:
+                task.result()
+        finally:
+            await self._wind_up(working)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+        statuses = self._slots.statuses
+        succeeded, handed_back = statuses["succeeded"], statuses["handed_back"]
+        return Summary(succeeded, statuses.total() - succeeded - handed_back, handed_back)
+
+    def _stop_claiming(self) -> None:
+        self._may_claim = 0
+        self._news.set()
+
+    async def _work(self) -> None:
+        idle_scans = 0
+        while self._may_claim > 0 or self.last_scan is None:
+            self._news.clear()
+            wanted = int(min(self._free(), BATCH, self._may_claim))
+            scan = await self._scan(wanted)
+            idle_scans = 0 if scan.runs or scan.events else idle_scans + 1
+            if scan.events:
+                continue  # adoption and recovery come in batches, and there may be more
+            if len(scan.runs) == wanted:
+                await self._wait_for_a_slot()
+            elif self._options.once:
+                if not self._slots and not self._news.is_set():
+                    break
+                await _wait(self._news, self._options.poll)
+            elif not self._news.is_set():
+                await self._sleep(idle_scans)
+        await self._slots.empty.wait()
+
+    def _free(self) -> int:
+        return self._options.concurrency - len(self._slots)
+
+    async def _scan(self, wanted: int) -> Scan:
+        """Scan and dispatch, riding out an outage. A first scan that fails is a mistake in the set-up."""
+        failing_since = None
+        complaint = None
+        while True:
+            sent = time.monotonic()
+            try:
+                scan = await self._store.scan(wanted)
+            except Error as error:
+                failing_since = failing_since or sent
+                if self.last_scan is None or (self._options.once and sent - failing_since > self._options.lease):
+                    raise
+                if str(error) != complaint:
+                    complaint = str(error)
+                    self._log.warning("scan_failed", error=error)
+                self._news.clear()
+                await _wait(self._news, min(0.05 + (sent - failing_since) / 4, self._options.poll, 2))
+                if self._may_claim <= 0:
+                    return Scan()
+                continue
+            if complaint:
+                self._log.info("reconnected")
+            self.last_scan = time.monotonic()
+            self._may_claim -= len(scan.runs)
+            self._slots.start(scan, claimed_at=sent)
+            return scan
+
+    async def _wait_for_a_slot(self) -> None:
+        until = time.monotonic() + self._options.poll
+        while not self._free() and self._may_claim > 0 and time.monotonic() < until:
+            self._news.clear()
+            await _wait(self._news, until - time.monotonic())
+
+    async def _sleep(self, idle_scans: int) -> None:
+        try:
+            seconds = await self._store.next_scan_in()
+        except Error:
+            seconds = 0  # the next scan reports it
+        if seconds <= 0 and idle_scans:
+            # Work is due, yet scans get none of it: someone holds its rows. Do not spin.
+            seconds = min(0.005 * 2 ** min(idle_scans, 8), 1)
+        await _wait(self._news, min(seconds, self._options.poll))
+
+    async def _wind_up(self, working: asyncio.Task[None]) -> None:
+        """Stop what is still running and hand it back, all within the reserve."""
+        self._stop_claiming()
+        if self._slots.empty.is_set():
+            await asyncio.wait([working], timeout=self._reserve * 0.1)  # for the runs of a scan that is under way
+        working.cancel()
+        self._slots.abandon_all()
+        await _wait(self._slots.empty, self._reserve * 0.4)
+        await asyncio.gather(*(kind.close() for kind in set(self._kinds.values())))
+        try:
+            async with asyncio.timeout(self._reserve * 0.3):
+                await self._slots.hand_back()
+        except (Error, TimeoutError) as error:
+            self._log.warning("hand_back_failed", detail="the runs return when their leases expire", error=error)

@@ -1,0 +1,116 @@
+"""Puts a runner together from its options: the store, the kinds that it serves, and the loop."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from pgwake import connection
+from pgwake.errors import ConnectionFailed, Error
+from pgwake.kinds.base import Kind
+from pgwake.kinds.handlers import Handlers, registered
+from pgwake.kinds.logins import Logins
+from pgwake.kinds.shell import Shell
+from pgwake.kinds.sql import Sql
+from pgwake.log import Log
+from pgwake.options import Duration, Options, default_name, seconds
+from pgwake.postgres_store import PostgresStore
+from pgwake.runner import Runner, Summary
+
+
+def secrets(dsn: str | None, options: Options) -> list[str]:
+    """The values that must reach neither the log nor a shell job."""
+    passwords = [connection.parameters(dsn).get("password", ""), os.environ.get("PGPASSWORD", "")]
+    return [secret for secret in passwords + [os.environ[name] for name in options.http_env] if secret]
+
+
+def _kinds(dsn: str | None, options: Options, logins: Logins) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = dict.fromkeys(registered, Handlers(dict(registered)))
+    if options.sql:
+        kinds["sql"] = Sql(logins, options.lease)
+    if "shell" in options.allow:
+        kinds["shell"] = Shell(secrets(dsn, options))
+    if "http" in options.allow:
+        from pgwake.kinds.http import Http  # httpx is large, and most runners do without it
+
+        kinds["http"] = Http(options.http_env)
+    if not kinds:
+        raise Error("this runner serves no kind of job. Import a handler, or allow shell or http.")
+    return kinds
+
+
+async def serve(
+    dsn: str | None, options: Options, log: Log, on_start: Callable[[Runner], None] | None = None
+) -> Summary:
+    parameters = connection.parameters(dsn)
+    logins = Logins(parameters, options.concurrency)
+    kinds = _kinds(dsn, options, logins)
+    with contextlib.closing(PostgresStore(parameters, options, sorted(kinds), log)) as store:
+        runner = Runner(store, kinds, options, log)
+        try:
+            async with asyncio.timeout(options.max_time):
+                logins.runner_role, logins.database = await store.open()
+        except ConnectionFailed as error:
+            raise ConnectionFailed(f"{error} (check --dsn, PGWAKE_DSN or the PG* variables)") from None
+        except TimeoutError:
+            raise ConnectionFailed("PostgreSQL did not answer within the time allowed") from None
+        if on_start:
+            on_start(runner)
+        return await runner.run()
+
+
+def shut_down_on_signals(runner: Runner) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+            asyncio.get_running_loop().add_signal_handler(number, runner.shut_down)
+
+
+def _names(given: str | Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def run_once(
+    dsn: str | None = None,
+    *,
+    max_jobs: int | None = None,
+    max_time: Duration | None = None,
+    concurrency: int = 10,
+    queues: str | Iterable[str] = (),
+    environment: str | None = None,
+    sql: bool = True,
+    allow: str | Iterable[str] = (),
+    http_env: str | Iterable[str] = (),
+    lease: Duration = "30s",
+    grace: Duration = "25s",
+    name: str | None = None,
+) -> Summary:
+    """Do the work that is due now, and return: `pgwake run --once` for a serverless function.
+
+    It serves the handlers registered so far, logs to the logger "pgwake", and raises `pgwake.Error` when no sweep
+    could be made. Jobs that fail are counted, not raised.
+    """
+    options = Options(
+        once=True,
+        max_jobs=max_jobs,
+        max_time=None if max_time is None else seconds(max_time),
+        concurrency=concurrency,
+        queues=_names(queues),
+        environment=environment,
+        sql=sql,
+        allow=_names(allow),
+        http_env=_names(http_env),
+        lease=seconds(lease),
+        grace=seconds(grace),
+        name=name or default_name(),
+    )
+    sweep = serve(dsn, options, Log(secrets=secrets(dsn, options)))
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # called from async code, whose thread cannot run a second loop
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, sweep).result()
+    return asyncio.run(sweep)

@@ -1,0 +1,177 @@
+"""A connection that sends a whole script as one message.
+
+One message is one round trip and, behind a transaction pooler, one server connection. psycopg's cursors cannot
+do what the runner needs of that: drop the rows of several statements as they arrive, and give up on a connection
+that has gone dead without waiting for it. So this drives psycopg's libpq wrapper from the event loop.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any, Self
+
+import psycopg
+from psycopg import pq, sql
+from psycopg.adapt import Transformer
+from psycopg.errors import Diagnostic, error_from_result
+from psycopg.pq.abc import PGresult
+
+from pgwake import connection
+
+_ROW = int(pq.ExecStatus.SINGLE_TUPLE)
+_FAILED = int(pq.ExecStatus.FATAL_ERROR)
+_COPY_IN = int(pq.ExecStatus.COPY_IN)
+_COPY_OUT = int(pq.ExecStatus.COPY_OUT)
+
+
+def _ignore(*_: object) -> None:
+    pass
+
+
+class Session:
+    def __init__(self, conn: psycopg.AsyncConnection[Any]) -> None:
+        self.info = conn.info
+        self.closed = False
+        self.received = 0
+        """Counts reads, as a sign of life."""
+        self.on_notice: Callable[[Diagnostic], None] = _ignore
+        self.on_news: Callable[[], None] = _ignore
+        """Called on a NOTIFY, and when the connection is lost."""
+
+        self._conn = conn
+        self._pgconn = conn.pgconn
+        self._socket = conn.pgconn.socket
+        self._loop = asyncio.get_running_loop()
+        self._on_result: Callable[[PGresult], None] = _ignore
+        self._busy = False
+        self._copying = False
+        self._error: psycopg.Error | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._unicode = conn.info.parameter_status("server_encoding") == "UTF8"
+        conn.add_notice_handler(lambda notice: self.on_notice(notice))
+        self._loop.add_reader(self._socket, self._read)
+
+    @classmethod
+    async def open(cls, parameters: connection.Parameters) -> Self:
+        try:
+            return cls(await psycopg.AsyncConnection.connect(autocommit=True, **parameters))
+        except psycopg.Error as error:
+            raise connection.failure(error, parameters) from None
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._pgconn.transaction_status != pq.TransactionStatus.IDLE
+
+    def literal(self, value: object) -> bytes:
+        return sql.Literal(value).as_bytes(self._conn)
+
+    def storable(self, text: str | None) -> str | None:
+        """Escape what the database cannot hold: NULs, lone surrogates, and characters outside its encoding."""
+        if text is None:
+            return None
+        encoding = "utf-8" if self._unicode else "ascii"
+        return text.replace("\0", "\\x00").encode(encoding, "backslashreplace").decode(encoding)
+
+    def send(self, script: bytes, on_result: Callable[[PGresult], None] = _ignore, *, drop_rows: bool = False) -> None:
+        """Start a script. `on_result` hears of each statement that succeeds."""
+        self._on_result = on_result
+        self._error = None
+        self._busy = True
+        try:
+            self._pgconn.send_query(script)
+            if drop_rows:
+                self._pgconn.set_single_row_mode()
+            if self._pgconn.flush():
+                self._loop.add_writer(self._socket, self._write)
+        except psycopg.Error as error:
+            self._lose(error)
+
+    async def wait(self) -> None:
+        """Wait for the script to end, and raise its error. If this is cancelled, it can be called again."""
+        if self._busy:
+            self._waiter = self._loop.create_future()
+            await self._waiter
+        if self._error:
+            raise self._error
+
+    async def query(self, script: bytes) -> list[tuple[Any, ...]]:
+        """Run a script, and return the rows of its last statement."""
+        results: list[PGresult] = []
+        self.send(script, results.append)
+        await self.wait()
+        if not results[-1].ntuples:
+            return []
+        loader = Transformer(self._conn)
+        loader.set_pgresult(results[-1])
+        return loader.load_rows(0, results[-1].ntuples, tuple)
+
+    async def cancel(self) -> None:
+        """Ask the server to stop the running script."""
+        if self._busy:
+            with contextlib.suppress(psycopg.Error):
+                await self._conn.cancel_safe(timeout=1)
+
+    def close(self) -> None:
+        self.on_news = _ignore
+        self._lose(psycopg.OperationalError("the connection was closed"))
+
+    def _write(self) -> None:
+        try:
+            if not self._pgconn.flush():
+                self._loop.remove_writer(self._socket)
+        except psycopg.Error as error:
+            self._lose(error)
+
+    def _read(self) -> None:
+        self.received += 1
+        pgconn = self._pgconn
+        try:
+            pgconn.consume_input()
+            self._take_results()
+            while pgconn.notifies():
+                self.on_news()
+            if pgconn.status == pq.ConnStatus.BAD:
+                raise psycopg.OperationalError("the server closed the connection")
+        except psycopg.Error as error:
+            self._lose(error)
+
+    def _take_results(self) -> None:
+        pgconn = self._pgconn
+        while self._busy:
+            while self._copying:
+                size, _ = pgconn.get_copy_data(1)
+                if size == 0:
+                    return
+                self._copying = size > 0
+            if pgconn.is_busy():
+                return
+            result = pgconn.get_result()
+            if result is None:
+                self._end()
+            elif (status := result.status) == _ROW:
+                pass
+            elif status == _FAILED:
+                self._error = self._error or error_from_result(result)
+            elif status == _COPY_OUT:
+                self._copying = True
+            elif status == _COPY_IN:
+                pgconn.put_copy_end(b"a job has no standard input")
+                pgconn.flush()
+            else:
+                self._on_result(result)
+
+    def _end(self) -> None:
+        self._busy = False
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _lose(self, error: psycopg.Error) -> None:
+        if not self.closed:
+            self.closed = True
+            self._loop.remove_reader(self._socket)
+            self._loop.remove_writer(self._socket)
+            self._pgconn.finish()
+            self.on_news()
+        if self._busy:
+            self._error = self._error or error
+            self._end()

@@ -1,0 +1,45 @@
+"""What the runner's loop needs from the database. `postgres_store` implements it, and so does the tests' fake."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from pgwake.run import Outcome, Run
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that the scheduler did besides handing out runs, such as an adoption or a recovery."""
+
+    event: str
+    job_id: int
+    job: str | None = None
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class Scan:
+    runs: list[Run] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    unreadable: dict[int, str] = field(default_factory=dict)
+    """Why a run cannot be started, by run id."""
+
+
+class Store(Protocol):
+    """Every method raises `pgwake.Error` when it fails, and may then be called again."""
+
+    def watch(self, on_change: Callable[[], None]) -> None:
+        """Call back whenever work may have become due sooner."""
+
+    async def scan(self, max_jobs: int) -> Scan: ...
+
+    async def next_scan_in(self) -> float:
+        """The seconds that the runner may sleep."""
+
+    async def finish(self, results: Sequence[tuple[int, Outcome]]) -> tuple[dict[int, str], list[Event]]:
+        """Report outcomes by run id. Returns the status of each run that was still live."""
+
+    async def heartbeat(self, run_ids: Sequence[int]) -> list[int]:
+        """Renew leases. Returns the runs that must stop."""
+
+    async def hand_back(self, run_ids: Sequence[int]) -> list[Event]: ...

@@ -1,0 +1,53 @@
+"""Where tests get PostgreSQL: PGWAKE_TEST_DSN, else a container, else a private server."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+from pgwake import embedded
+
+
+def binaries():
+    """The folder with psql, pg_dump and the server. PGWAKE_TEST_BIN chooses another version."""
+    chosen = os.environ.get("PGWAKE_TEST_BIN")
+    return Path(chosen) if chosen else embedded.find_binaries()
+
+
+@contextlib.contextmanager
+def open_folder():
+    """A scratch folder that the server's user can enter when the tests run as root."""
+    with tempfile.TemporaryDirectory(prefix="pgwake-") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def private_server(settings=None, folder_with_binaries=None):
+    with open_folder() as folder, embedded.Server(folder, folder_with_binaries or binaries(), settings) as server:
+        yield server
+
+
+def docker_answers():
+    import docker
+
+    try:
+        with contextlib.closing(docker.from_env(timeout=2)) as client:
+            return client.ping()
+    except Exception:
+        return False
+
+
+@contextlib.contextmanager
+def server_for_tests():
+    """Yields a superuser's connection string."""
+    if dsn := os.environ.get("PGWAKE_TEST_DSN"):
+        yield dsn
+    elif "PGWAKE_TEST_BIN" not in os.environ and docker_answers():
+        from testcontainers.community.postgres import PostgresContainer
+
+        with PostgresContainer(os.environ.get("PGWAKE_TEST_IMAGE", "postgres:18"), driver=None) as container:
+            yield container.get_connection_url()
+    else:
+        with private_server() as server:
+            yield server.dsn
