@@ -42,9 +42,9 @@ create or replace function wake._prune(retention interval, batch int, moment tim
 language plpgsql as $$
 declare
   cutoff timestamptz := moment - make_interval(secs => date_part('epoch', retention));
-  jobs bigint[];
-  runs bigint[];
-  events tid[];
+  old_jobs bigint[];
+  old_runs bigint[];
+  old_events tid[];
 begin
   select array(select id from wake.jobs
                where next_due_at is null and name is null and schedule is null and status <> 'pending'
@@ -53,16 +53,16 @@ begin
          array(select id from wake.history where _kept_for is null and finished_at < cutoff
                order by finished_at limit batch for update skip locked),
          array(select ctid from wake.events where at < cutoff order by at limit batch for update skip locked)
-  into jobs, runs, events;
+  into old_jobs, old_runs, old_events;
 
-  if jobs <> '{}' then
-    perform wake._prune_jobs(jobs, moment);
+  if old_jobs <> '{}' then
+    perform wake._prune_jobs(old_jobs, moment);
   end if;
-  if runs <> '{}' then
-    perform wake._prune_runs(runs);
+  if old_runs <> '{}' then
+    perform wake._prune_runs(old_runs);
   end if;
-  if events <> '{}' then
-    delete from wake.events where ctid = any(events);
+  if old_events <> '{}' then
+    delete from wake.events where ctid = any(old_events);
   end if;
 end
 $$;

@@ -2,17 +2,15 @@
 
 import asyncio
 import contextlib
-from collections import deque
 from collections.abc import Callable
 
 import psycopg
-from psycopg.errors import Diagnostic
-from psycopg.pq.abc import PGresult
 
 from pgwake.errors import Error
 from pgwake.kinds.base import TaskKind, read_command
 from pgwake.kinds.logins import Logins
 from pgwake.kinds.statements import Statement, split
+from pgwake.kinds.transcript import Transcript, describe
 from pgwake.run import STOPPED, Outcome, Run
 from pgwake.session import Session
 
@@ -31,49 +29,11 @@ _NEEDS_NO_TRANSACTION = ("25001", "2D000", "55P04")
 _LEAVES_NO_SESSION_STATE = ("vacuum", "analyze", "analyse", "reindex", "cluster")
 
 
-def _describe(error: psycopg.Error) -> str:
-    report = error.diag
-    lines = [f"{report.message_primary} (SQLSTATE {error.sqlstate})" if error.sqlstate else str(error).strip()]
-    for label, text in (("DETAIL", report.message_detail), ("HINT", report.message_hint), ("CONTEXT", report.context)):
-        if text:
-            lines.append(f"{label}: {text[:8000]}")
-    return "\n".join(lines)
-
-
-class _Transcript:
-    """Notices and command tags, in order. Only the last of a long series are kept."""
-
-    def __init__(self) -> None:
-        self.preface: list[str] = []
-        self.tags_to_skip = 0
-        self._lines: deque[str] = deque(maxlen=500)
-        self._count = 0
-
-    def notice(self, notice: Diagnostic) -> None:
-        self._add(f"{notice.severity}: {(notice.message_primary or '')[:8000]}")
-
-    def result(self, result: PGresult) -> None:
-        if self.tags_to_skip:
-            self.tags_to_skip -= 1
-        elif tag := result.command_status:
-            self._add(tag.decode())
-
-    def _add(self, line: str) -> None:
-        self._lines.append(line)
-        self._count += 1
-
-    def text(self) -> str | None:
-        dropped = self._count - len(self._lines)
-        return (
-            "\n".join([*self.preface, *([f"[{dropped} earlier lines cut]"] if dropped else []), *self._lines]) or None
-        )
-
-
 class _Attempt:
     def __init__(self, run: Run, session: Session, lease: float) -> None:
         self._run = run
         self._session = session
-        self.transcript = _Transcript()
+        self.transcript = Transcript()
         self._settings = [
             b"wake.run_id = %d" % run.run_id,
             b"wake.scheduled_for = '%b'" % run.scheduled_for.isoformat(" ").encode(),
@@ -88,7 +48,7 @@ class _Attempt:
         opening = [b"begin isolation level read committed", *(b"set local " + each for each in self._settings)]
         if watch_client:
             opening.append(b"set local " + watch_client)
-        self._listen(tags_to_skip=len(opening))
+        self._record(Transcript(tags_to_skip=len(opening)))
         session.send(b";".join([*opening, command.encode()]), self.transcript.result, drop_rows=True)
         await session.wait()
 
@@ -120,8 +80,7 @@ class _Attempt:
     ) -> Outcome:
         """`settings` is None for a shared session, on which nothing may be set."""
         session = self._session
-        self._listen()
-        self.transcript.preface.append(f"Ran outside a transaction, statement by statement: {reason}.")
+        self._record(Transcript(f"Ran outside a transaction, statement by statement: {reason}."))
         if settings is not None:
             await session.query(b";".join(b"set " + each for each in self._settings + settings))
         for statement in statements:
@@ -140,10 +99,9 @@ class _Attempt:
             except psycopg.Error:
                 session.close()
 
-    def _listen(self, tags_to_skip: int = 0) -> None:
-        self.transcript = _Transcript()
-        self.transcript.tags_to_skip = tags_to_skip
-        self._session.on_notice = self.transcript.notice
+    def _record(self, transcript: Transcript) -> None:
+        self.transcript = transcript
+        self._session.on_notice = transcript.notice
 
     def _explained(self, error: BaseException, statements_done: int) -> BaseException:
         if isinstance(error, psycopg.errors.InsufficientPrivilege) and statements_done:
@@ -172,7 +130,7 @@ class Sql(TaskKind):
             except (psycopg.Error, Error) as error:
                 output = attempt.transcript.text()
                 await attempt.reset()
-                return Outcome(error=str(error) if isinstance(error, Error) else _describe(error), output=output)
+                return Outcome(error=str(error) if isinstance(error, Error) else describe(error), output=output)
         except asyncio.CancelledError:
             try:
                 await session.cancel()
