@@ -1,0 +1,124 @@
+import asyncio
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from pgwake import Run
+from pgwake.kinds import http
+from support.database import eventually
+
+
+class Endpoint(BaseHTTPRequestHandler):
+    """/NNN answers with that status, /hang never answers, and /endless never ends."""
+
+    def answer(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        self.server.requests.append(self)
+        if self.path == "/hang":
+            self.rfile.read(1)
+            self.server.hung_up.set()
+            return
+        self.send_response(200 if self.path == "/endless" else int(self.path[1:]))
+        self.send_header("Location", "/200")
+        self.send_header("Set-Cookie", "a=b")
+        self.end_headers()
+        with contextlib.suppress(OSError):
+            self.wfile.write(f"saw {self.headers.get('Authorization')}".encode())
+            while self.path == "/endless":
+                self.wfile.write(b"\0\xff" * 10_000)
+
+    do_GET = do_POST = do_PUT = answer
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def web():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as server:
+        server.requests, server.hung_up = [], threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_request_carries_its_method_headers_and_body(db, pgwake, web):
+    for args in ({}, {"body": {"a": ["é"]}}, {"method": "put", "body": "é", "headers": {"X-Team": "ops"}}):
+        db.insert(kind="http", command=f"{web.url}/200", args=args)
+    pgwake.sweep("--allow", "http", "--concurrency", 1)
+
+    bare, as_json, as_text = web.requests
+    assert [request.command for request in web.requests] == ["GET", "POST", "PUT"]
+    assert (bare.body, json.loads(as_json.body), as_text.body) == ("", {"a": ["é"]}, "é")
+    assert (as_json.headers["Content-Type"], as_text.headers["X-Team"]) == ("application/json", "ops")
+    assert as_text.headers["Cookie"] is None
+
+
+def test_only_2xx_succeeds_and_redirects_are_not_followed(db, pgwake, web):
+    jobs = [db.insert(kind="http", command=f"{web.url}/{code}", max_retries=0) for code in (202, 302, 404, 500)]
+    pgwake.sweep("--allow", "http")
+
+    assert [job.status for job in jobs] == ["succeeded", "failed", "failed", "failed"]
+    assert (len(web.requests), jobs[3].last_error) == (4, "HTTP 500 Internal Server Error")
+    assert jobs[3].runs[0].output.endswith("saw None")
+
+
+def test_the_idempotency_key_is_the_same_for_every_attempt_of_an_occurrence(db, clock, pgwake, web):
+    db.insert(kind="http", command=f"{web.url}/500", schedule="0 * * * *", max_retries=1)
+    for time in ("09:00", "09:01", "10:00"):
+        clock.set(f"2027-01-04 {time}Z")
+        pgwake.sweep("--allow", "http")
+
+    first, retry, following = (request.headers["Idempotency-Key"] for request in web.requests)
+    assert first == retry != following
+
+
+def test_a_header_reads_only_variables_that_the_operator_listed_and_history_never_shows_them(db, pgwake, web):
+    listed, unlisted = (
+        db.insert(kind="http", command=f"{web.url}/200", args={"headers": {"Authorization": header}})
+        for header in ({"env": "TOKEN", "prefix": "Bearer "}, {"env": "OTHER"})
+    )
+    pgwake.sweep("--allow", "http", "--http-env", "TOKEN", env={"TOKEN": "hunter2", "OTHER": "x"})
+
+    assert [request.headers["Authorization"] for request in web.requests] == ["Bearer hunter2"]
+    assert listed.runs[0].output == "HTTP 200 OK\nsaw Bearer *******"
+    assert "--http-env" in unlisted.last_error
+
+
+def test_other_schemes_and_malformed_headers_send_nothing(db, pgwake, web, tmp_path):
+    jobs = [db.insert(kind="http", command=url) for url in (tmp_path.as_uri(), web.url.replace("http", "ftp"))]
+    for args in ({"headers": {"A": "b\r\nC: d"}}, {"headers": {"A: b": "c"}}, {"method": "GET /x"}):
+        jobs.append(db.insert(kind="http", command=f"{web.url}/200", args=args))
+    pgwake.sweep("--allow", "http")
+
+    assert ([job.runs[0].status for job in jobs], web.requests) == (["failed"] * 5, [])
+    assert "http:// or https://" in jobs[0].last_error
+
+
+def test_a_response_is_bounded(db, pgwake, web):
+    job = db.insert(kind="http", command=f"{web.url}/endless")
+    pgwake.sweep("--allow", "http")
+
+    assert job.status == "succeeded"
+    assert job.runs[0].output.endswith("[the rest is cut]")
+
+
+def test_a_cancel_closes_the_request(db, pgwake, web):
+    job = db.insert(kind="http", command=f"{web.url}/hang")
+    pgwake.start("run", "--allow", "http")
+    eventually(lambda: web.requests)
+    db.execute("select wake.cancel(%s)", job.id)
+
+    assert web.hung_up.wait(20)
+    eventually(lambda: job.status == "cancelled")
+
+
+def test_a_job_with_no_timeout_gets_the_default(web, monkeypatch):
+    monkeypatch.setattr(http, "DEFAULT_TIMEOUT", 0.1)
+    outcome = asyncio.run(http.Http([]).execute(Run(kind="http", command=f"{web.url}/hang")))
+
+    assert "no complete response within 0.1 seconds" in outcome.error

@@ -1,0 +1,176 @@
+"""The loop against a fake store and a fake kind: no PostgreSQL."""
+
+import asyncio
+
+import pytest
+
+from pgwake import Error, Run, Summary
+from pgwake.kinds.base import TaskKind
+from pgwake.log import Log
+from pgwake.options import Options
+from pgwake.run import Outcome
+from pgwake.runner import Runner
+from pgwake.store import Event, Scan
+
+
+class FakeStore:
+    """Answers scans from `script` while that lasts, and then from `due`."""
+
+    def __init__(self, due=0, script=()):
+        self.due = [Run(run_id=n, job_id=n) for n in range(1, due + 1)]
+        self.script = list(script)
+        self.asked_for = []
+        self.results = {}
+        self.handed_back = []
+        self.must_stop = []
+        self.reachable = True
+
+    def watch(self, on_change):
+        self.notify = on_change
+
+    async def scan(self, max_jobs):
+        self.asked_for.append(max_jobs)
+        await asyncio.sleep(0)
+        if self.script:
+            if isinstance(step := self.script.pop(0), Error):
+                raise step
+            return step
+        runs, self.due = self.due[:max_jobs], self.due[max_jobs:]
+        return Scan(runs)
+
+    async def next_scan_in(self):
+        return 3600
+
+    async def finish(self, results):
+        self.results.update(results)
+        return {run_id: "failed" if outcome.error else "succeeded" for run_id, outcome in results}, []
+
+    async def heartbeat(self, run_ids):
+        if not self.reachable:
+            raise Error("no answer")
+        return self.must_stop
+
+    async def hand_back(self, run_ids):
+        self.handed_back += run_ids
+        return []
+
+
+class FakeKind(TaskKind):
+    def __init__(self, endless):
+        super().__init__()
+        self.endless = endless
+        self.started = []
+        self.running = self.most_at_once = 0
+
+    async def execute(self, run):
+        self.started.append(run.run_id)
+        self.running += 1
+        self.most_at_once = max(self.most_at_once, self.running)
+        try:
+            await asyncio.sleep(3600 if self.endless else 0)
+        finally:
+            self.running -= 1
+        return Outcome()
+
+
+def play(store, story=None, endless=False, **options):
+    """Run a runner to its end, with `story` acting on it meanwhile. Returns its summary, kind and log."""
+    kind, lines = FakeKind(endless), []
+
+    async def main():
+        runner = Runner(store, {"test": kind}, Options(**options), Log(lambda level, new: lines.extend(new)))
+        running = asyncio.create_task(runner.run())
+        if story:
+            await story(runner, kind)
+        return await running
+
+    return asyncio.run(asyncio.wait_for(main(), 20)), kind, "\n".join(lines)
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.001)
+
+
+def test_a_scan_that_only_adopts_dispatches_nothing():
+    store = FakeStore(script=[Scan(events=[Event("adopted", 7, "stray", "next due at noon")])])
+    summary, kind, log = play(store, once=True)
+
+    assert (summary, kind.started, store.results) == (Summary(0, 0, 0), [], {})
+    assert "adopted job=stray" in log
+
+
+def test_it_claims_only_what_it_can_start_and_starts_it_in_the_order_given():
+    store = FakeStore(due=50)
+    summary, kind, _ = play(store, once=True, concurrency=4)
+
+    assert (summary.succeeded, kind.started) == (50, [*range(1, 51)])
+    assert (max(store.asked_for), kind.most_at_once) == (4, 4)
+
+
+def test_max_jobs_bounds_what_is_claimed():
+    store = FakeStore(due=50)
+
+    assert (play(store, once=True, max_jobs=13)[0].succeeded, len(store.due)) == (13, 37)
+
+
+def test_a_notification_ends_its_sleep():
+    store = FakeStore()
+
+    async def story(runner, kind):
+        await until(lambda: runner.last_scan)
+        store.due.append(Run())
+        store.notify()
+        await until(lambda: store.results)
+        runner.shut_down()
+
+    assert play(store, story, poll=3600)[0] == Summary(1, 0, 0)
+
+
+def test_it_scans_each_poll_even_with_every_slot_taken():
+    store = FakeStore(due=2)
+
+    async def story(runner, kind):
+        await until(lambda: len(store.asked_for) >= 3)
+        runner.shut_down()
+
+    play(store, story, endless=True, concurrency=1, poll=0.01, grace=0)
+    assert store.asked_for[:3] == [1, 0, 0]
+
+
+def test_a_first_scan_that_fails_is_fatal_but_a_later_one_is_not():
+    with pytest.raises(Error, match="wrong environment"):
+        play(FakeStore(script=[Error("wrong environment")]))
+
+    store = FakeStore(due=1, script=[Scan(), Error("gone"), Error("gone")])
+    summary, _, log = play(store, poll=0.01, max_jobs=1)
+    assert (summary.succeeded, log.count("scan_failed"), log.count("reconnected")) == (1, 1, 1)
+
+
+def test_a_run_that_must_stop_is_stopped_and_reported():
+    store = FakeStore(due=1)
+    store.must_stop = [1]
+
+    assert play(store, endless=True, once=True, lease=2)[0] == Summary(0, 1, 0)
+    assert "stopped" in store.results[1].error
+
+
+def test_a_job_whose_lease_cannot_be_renewed_is_stopped_and_left_to_recovery():
+    store = FakeStore(due=1)
+    store.reachable = False
+    _, kind, log = play(store, endless=True, once=True, lease=0.1)
+
+    assert (kind.running, store.results) == (0, {})
+    assert "lease_lost" in log
+
+
+def test_a_second_signal_hands_everything_back_at_once():
+    store = FakeStore(due=3)
+
+    async def story(runner, kind):
+        await until(lambda: kind.running == 2)
+        runner.shut_down()
+        runner.shut_down()
+
+    summary, kind, _ = play(store, story, endless=True, concurrency=2, grace=3600)
+    assert (summary, sorted(store.handed_back), kind.running, len(store.due)) == (Summary(0, 0, 2), [1, 2], 0, 1)

@@ -1,0 +1,153 @@
+"""`pgwake run`, as installed, against a real database."""
+
+import signal
+
+import pytest
+
+from pgwake import Error
+from pgwake.options import seconds
+from support.database import eventually
+
+
+def test_a_job_inserted_in_psql_fires_on_schedule(db, pgwake):
+    runner = pgwake.start("run", "--poll", "1h")
+    eventually(lambda: db.rows("select from wake.runners"))
+    job = db.insert(name="tick", schedule="every 1 second")
+
+    first, second = eventually(lambda: job.ended_runs[1:2] and job.ended_runs[:2])
+    assert all(run.status == "succeeded" and run.started_at >= run.scheduled_for for run in (first, second))
+    assert (second.scheduled_for - first.scheduled_for).microseconds == 0
+    runner.wait_for("job=tick status=succeeded duration=")
+
+
+def test_polling_finds_what_sent_no_notification(db, pgwake):
+    runner = pgwake.start("run", "--poll", "100ms")
+    eventually(lambda: db.rows("select from wake.runners"))
+    job = db.insert_without_triggers(name="stray", status="running", schedule="@yearly")
+
+    eventually(lambda: job.ended_runs)
+    runner.wait_for("recovered job=stray")
+    assert "adopted job=stray" in runner.log
+
+
+def test_10_000_rows_loaded_with_triggers_off_are_all_adopted_and_none_fires_early(db, clock, pgwake):
+    db.execute(
+        """set session_replication_role = replica;
+           insert into wake.jobs (schedule, command)
+           select n % 60 || ' 9 * * *', 'select 1' from generate_series(1, 10000) n"""
+    )
+    runner = pgwake.start("run", "--poll", "1h")
+
+    eventually(lambda: runner.log.count(" adopted ") == 10_000)
+    assert db.value("select count(*) from wake.jobs where next_due_at > wake.now()") == 10_000
+    assert db.rows("select * from wake.runs") == []
+
+
+def test_a_runner_reconnects_by_itself_and_listens_again(db, pgwake):
+    runner = pgwake.start("run", "--poll", "1h")
+    for _ in range(2):
+        job = db.insert()
+        eventually(lambda job=job: job.status == "succeeded")
+        db.execute(
+            """select pg_terminate_backend(pid, 5000) from pg_stat_activity
+               where datname = current_database() and application_name = 'pgwake'"""
+        )
+    assert runner.popen.poll() is None
+    assert "Traceback" not in runner.log
+
+
+def test_a_sweep_does_what_was_due_at_its_start_and_exits_0_though_jobs_failed(db, pgwake):
+    failing = db.insert(command="select 1 / 0", retry_delay="0")
+    chain = db.insert(command="select wake.enqueue('select 1')")
+    again = db.insert(name="again", command="select wake.requeue('again')")
+
+    log = pgwake.sweep()
+    assert [len(job.runs) for job in (failing, chain, again)] == [1, 1, 1]
+    assert len(db.rows("select * from wake.runs")) == 3
+    assert "status=failed" in log
+
+
+def test_500_jobs_on_four_slots_all_finish_and_waiting_spends_no_timeout(db, pgwake):
+    db.execute(
+        """insert into wake.jobs (command, timeout, max_retries)
+           select 'select pg_sleep(0.025); select 1 / (count(*) <= 4)::int from wake._leases', '2.5 s', 0
+           from generate_series(1, 500)"""
+    )
+    pgwake.sweep("--concurrency", 4)
+
+    assert db.rows("select status, count(*) as n from wake.runs group by 1") == [("succeeded", 500)]
+
+
+def test_a_runner_never_claims_a_kind_or_queue_that_it_does_not_serve(db, pgwake):
+    served = db.insert(queue="a")
+    others = [db.insert(), *(db.insert(kind=kind, queue="a") for kind in ("shell", "http", "new_kind"))]
+    pgwake.sweep("--queue", "a")
+
+    assert served.status == "succeeded"
+    assert [job.runs for job in others] == [[]] * 4
+
+
+def test_sigterm_lets_running_jobs_end_and_claims_no_more(db, pgwake):
+    db.execute("select pg_advisory_lock(1)")
+    running, waiting = db.insert(command="select pg_advisory_lock(1)"), db.insert()
+    runner = pgwake.start("run", "--concurrency", 1)
+    eventually(lambda: running.status == "running")
+    runner.signal(signal.SIGTERM)
+    runner.wait_for("draining")
+    db.execute("select pg_advisory_unlock(1)")
+
+    assert (runner.wait(), running.status, waiting.runs) == (0, "succeeded", [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "signals"), [("--grace 100ms", 1), ("--grace 1h", 2), ("--once --max-time 3s", 0)], ids=str
+)
+def test_unfinished_work_is_stopped_and_handed_back(db, pgwake, flags, signals):
+    job = db.insert(command="select pg_sleep(600)")
+    sleepers = "select from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()"
+    runner = pgwake.start("run", *flags.split())
+    eventually(lambda: db.rows(sleepers))
+    for _ in range(signals):
+        runner.signal(signal.SIGTERM)
+        runner.wait_for("draining")
+
+    assert runner.wait() == 0
+    assert [run.cause for run in db.scan() if run.job_id == job.id] == ["recovery"]
+    eventually(lambda: not db.rows(sleepers))
+
+
+def test_a_set_up_mistake_gets_one_clear_line(db, new_db, role, pgwake, tmp_path):
+    outdated = new_db()
+    outdated.execute("create schema wake; create table wake._yoyo_migration as select 'pgwake_0000' as migration_id")
+    db.execute("update wake.settings set environment = 'production'")
+
+    for flags, expected in [
+        (["--dsn", new_db().dsn], "not installed in this database. Run: pgwake migrate"),
+        (["--dsn", outdated.dsn], "outdated"),
+        (["--dsn", f"host={tmp_path} password=hunter2"], "cannot connect"),
+        (["--dsn", "postgresql://me:hunter2%@/"], "malformed"),
+        (["--dsn", db.dsn_for(role())], "wake.grant_access"),
+        (["--environment", "staging"], '"production"'),
+        (["--import", "no_such_module"], "no_such_module"),
+        (["--allow", "ftp"], "shell or http"),
+        (["--concurrency", "0"], "out of range"),
+    ]:
+        result = pgwake("run", *flags)
+        [line] = result.stderr.splitlines()
+        assert (result.returncode, expected in line, "hunter2" in line) == (1, True, False), line
+
+
+def test_users_text_stays_on_its_own_line_of_the_log_with_no_password(db, pgwake):
+    db.insert(name="a\nb\x1b[2J\x9b", command="select 'postgresql://me:hunter2@db/x'::int")
+    db.insert(name="c\rd\u2028")
+
+    log = pgwake.sweep()
+    assert len(log.splitlines()) == 2
+    assert all(line.isprintable() for line in log.splitlines())
+    assert "hunter2" not in log
+
+
+def test_durations_are_written_with_units():
+    assert [seconds(text) for text in ("500ms", "30s", "5m", "1h30m", "2")] == [0.5, 30, 300, 5400, 2]
+    with pytest.raises(Error, match="not a duration"):
+        seconds("-5s")

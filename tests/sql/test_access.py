@@ -1,0 +1,146 @@
+import pytest
+from psycopg.errors import InsufficientPrivilege, InvalidParameterValue
+
+from support.database import Job
+
+
+def refused(connection, statement):
+    try:
+        connection.execute(statement)
+    except InsufficientPrivilege:
+        return True
+    return False
+
+
+def test_every_security_definer_function_pins_its_search_path(db):
+    pinned = db.column(
+        """select 'search_path=pg_catalog, pg_temp' = any(proconfig) from pg_proc
+           where pronamespace = 'wake'::regnamespace and prosecdef"""
+    )
+    assert set(pinned) == {True}
+
+
+def test_a_reader_sees_everything_and_changes_nothing(db, member):
+    db.insert(name="a")
+    [run] = db.scan()
+    reader = member("read")
+
+    for relation in ("jobs", "runs", "events", "due", "runners", "settings"):
+        assert reader.rows(f"select * from wake.{relation}") == db.rows(f"select * from wake.{relation}")
+    assert len(reader.column("select wake.next_slots('0 9 L * 5#2', timezone => 'Asia/Tokyo')")) == 5
+    for statement in [
+        "insert into wake.jobs (command) values ('select 1')",
+        "update wake.jobs set enabled = false",
+        "delete from wake.jobs",
+        "delete from wake.history",
+        "update wake.settings set paused = true",
+        "select nextval('wake.history_id_seq')",
+        *(f"select wake.{call}" for call in ("requeue('a')", "cancel('a')", "scan('r')", "adopt()", "recover()")),
+        f"select wake.finish({run.run_id})",
+        f"select wake.grant_access('{reader.role}', 'run')",
+    ]:
+        assert refused(reader, statement), statement
+
+
+def test_a_writer_manages_its_own_jobs_and_is_named_in_their_events(db, member):
+    writer = member("write")
+    job = Job(db, writer.value("select wake.schedule('mine', '@daily', 'select 1')"))
+    assert job.owner == writer.role
+
+    for function in ("pause", "resume", "requeue", "cancel", "unschedule"):
+        writer.execute(f"select wake.{function}('mine')")
+    assert job.events == ["paused", "resumed", "requeued", "changed", "deleted"]
+    assert set(db.column("select actor from wake.events")) == {writer.role}
+
+
+@pytest.mark.parametrize("pretence", ["select", "set wake.engine = 'a runner'"])
+def test_a_writer_can_neither_touch_anothers_job_nor_give_one_away(db, member, pretence):
+    writer, other = member("write"), member("write")
+    theirs = other.insert(name="theirs")
+    mine = writer.insert(name="mine")
+    writer.execute(pretence)
+
+    for statement in [
+        f"insert into wake.jobs (command, owner) values ('select 1', '{other.role}')",
+        f"select wake.enqueue('select 1', owner => '{other.role}')",
+        f"update wake.jobs set owner = '{other.role}' where name = 'mine'",
+        "update wake.jobs set owner = current_user where name = 'theirs'",
+        "update wake.jobs set command = 'select 2' where name = 'theirs'",
+        "select wake.requeue('theirs', command => 'select 2')",
+        "select wake.schedule('theirs', '@daily', 'select 2')",
+        "select wake.pause('theirs')",
+        "select wake.cancel('theirs')",
+        "delete from wake.jobs",
+        "truncate wake.jobs",
+        "update wake.settings set paused = true",
+        "update wake._leases set owner = current_user",
+    ]:
+        assert refused(writer, statement), statement
+    with pytest.raises(InvalidParameterValue):
+        mine.update(schedule="often")
+    assert (theirs.command, theirs.owner, theirs.events) == ("select 1", other.role, [])
+
+
+def test_a_writer_gains_nothing_from_the_protocol(db, member):
+    writer = member("write")
+    theirs = db.insert()
+    [run] = db.scan()
+
+    for call in ("scan('r')", "adopt()", "recover()", f"heartbeat('{{{run.run_id}}}', '0')", "finish_many('{1}')"):
+        assert refused(writer, f"select wake.{call}"), call
+    assert writer.finish(run) is False
+    assert writer.finish(run, "no") is False
+
+    mine = writer.insert(_run_id=run.run_id)
+    mine.update(_run_id=run.run_id, _cancelled=True)
+    writer.execute(f"set wake.run_id = {run.run_id}; delete from wake.jobs where id = {mine.id}")
+    assert (theirs.runs[0].status, db.heartbeat(run)) == ("running", [])
+
+
+def test_a_member_of_the_owner_may_write_its_jobs(db, member, role):
+    writer, team = member("write"), role("team", "nologin")
+    db.execute(f"grant {team} to {writer.role}")
+
+    job = writer.insert(owner=team)
+    job.update(command="select 2")
+    assert (job.owner, job.command) == (team, "select 2")
+
+
+def test_the_installer_may_pause_any_job_but_not_choose_what_it_runs(db, installer):
+    job = db.insert(name="a")
+    as_installer = db.connect(installer)
+
+    as_installer.execute("select wake.pause('a')")
+    assert job.enabled is False
+    assert refused(as_installer, "update wake.jobs set command = 'select 2'")
+
+
+def test_a_run_role_serves_everyones_jobs(db, member):
+    job = member("write").insert()
+    runner = member("run")
+
+    [run] = runner.scan()
+    assert (runner.heartbeat(run), runner.finish(run), job.status) == ([], True, "succeeded")
+
+
+@pytest.mark.parametrize("kind", ["shell", "http"])
+def test_shell_and_http_jobs_need_an_owner_who_is_a_member_of_the_runners_role(db, member, kind):
+    writer, runner = member("write"), member("run")
+    job = writer.insert(kind=kind, retry_delay="0", max_retries=0)
+
+    assert runner.scan() == []
+    assert f"grant {runner.role} to {writer.role}" in job.last_error
+
+    db.execute(f"grant {runner.role} to {writer.role}")
+    job.update(status="pending")
+    assert len(runner.scan()) == 1
+
+
+def test_access_can_be_revoked_and_is_never_given_to_public(db, member):
+    writer = member("write")
+    db.execute("select wake.revoke_access(%s)", writer.role)
+
+    assert refused(writer, "select * from wake.jobs")
+    for role, level in (("public", "read"), (writer.role, "admin")):
+        with pytest.raises(InvalidParameterValue):
+            db.execute("select wake.grant_access(%s, %s)", role, level)
