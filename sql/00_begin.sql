@@ -18,7 +18,12 @@ begin
   perform set_config('lock_timeout', '50ms', true);
   for try in 1..300 loop
     begin
-      for a_view in select oid from pg_class where relnamespace = 'wake'::regnamespace and relkind = 'v' loop
+      for a_view in
+        select oid from pg_class
+        where relkind = 'v' and (relnamespace = 'wake'::regnamespace or (
+          relnamespace = to_regnamespace('cron') and relname in ('job', 'job_run_details')
+          and pg_has_role(relowner, 'usage')))
+      loop
         -- LOCK TABLE on a view would lock its tables too, and so wait for a running pg_dump.
         execute format('alter view %s reset (check_option)', a_view);
       end loop;

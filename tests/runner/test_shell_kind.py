@@ -56,6 +56,7 @@ def test_args_give_env_cwd_shell_and_stdin_and_the_run_is_in_the_environment(db,
 def test_bad_args_fail_the_run_and_name_the_cause(db, pgwake):
     jobs = {
         "no/such": shell(db, "true", cwd="no/such"),
+        "must run as the user": shell(db, "true", user="someone else"),
         "no option 'dir'": shell(db, "true", dir="/"),
         "args.env must be an object": shell(db, "true", env="A=1"),
         "args.env": shell(db, "true", env={"A=B": "1"}),

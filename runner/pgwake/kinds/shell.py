@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import pwd
 import re
 import signal
 import tempfile
@@ -59,6 +60,12 @@ def _signal_group(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
+def _runs_as(user: str) -> bool:
+    with contextlib.suppress(KeyError, ValueError):
+        return pwd.getpwnam(user).pw_uid == os.geteuid()
+    return False
+
+
 class Shell(TaskKind):
     def __init__(self, secrets: Sequence[str]) -> None:
         super().__init__()
@@ -69,7 +76,12 @@ class Shell(TaskKind):
         }
 
     async def execute(self, run: Run) -> Outcome:
-        options = read_options(run, {"env": dict, "cwd": str, "shell": str, "stdin": str})
+        options = read_options(run, {"env": dict, "cwd": str, "shell": str, "stdin": str, "user": str})
+        if "user" in options and not _runs_as(options["user"]):
+            raise Error(
+                f"the job must run as the user {options['user']!r}, and this runner is another. "
+                "Give each runner a --queue, or remove args.user."
+            )
         with contextlib.ExitStack() as cleanup:
             listening, lifeline = os.pipe()
             cleanup.callback(os.close, listening)
@@ -106,7 +118,7 @@ class Shell(TaskKind):
                     stdin=stdin,
                     stdout=tail.writing,
                     stderr=STDOUT,
-                    cwd=options.get("cwd"),
+                    cwd=os.path.expanduser(options["cwd"]) if "cwd" in options else None,
                     env=self._environment(run, options.get("env", {})),
                     process_group=group,
                 )
