@@ -41,10 +41,24 @@ $$;
 create or replace function wake._leave_engine(outer_actor text) returns text
 language sql as $$ select set_config('wake.engine', outer_actor, true) $$;
 
+-- A database in another encoding can hold text that has no form in UTF-8. Sending it would fail the whole scan.
+create or replace function wake._can_be_sent(value text) returns boolean
+language plpgsql stable as $$
+begin
+  return convert_to(value, 'UTF8') is not null;
+exception when data_exception then
+  return false;
+end
+$$;
+
 -- The runner logs these notices, which it knows by their SQLSTATE.
 create or replace function wake._tell_runner(job_id bigint, job_name text, event text, detail text) returns void
 language plpgsql as $$
 begin
+  if getdatabaseencoding() <> 'UTF8' and not wake._can_be_sent(concat(job_name, detail)) then
+    job_name := null;
+    detail := 'the details have no form in UTF-8';
+  end if;
   raise notice 'job % %: %', coalesce(wake._quote(job_name), job_id::text), event, detail
     using errcode = 'WK001', detail = json_build_object('job_id', job_id, 'job', job_name, 'event', event, 'detail', detail);
 end

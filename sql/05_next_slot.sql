@@ -34,7 +34,8 @@ begin
       'Shorten it with ranges and steps, as in "0-30/5".');
   end if;
   if ltrim(schedule, '0123456789*/,- ') <> '' or strpos(schedule, '  ') > 0 then
-    schedule := regexp_replace(lower(schedule collate "C"), '[\s\u00a0\u2000-\u200b\u202f\u3000\ufeff]+', ' ', 'g');
+    -- An E string, since a function's body is read under its caller's standard_conforming_strings.
+    schedule := regexp_replace(lower(schedule collate "C"), E'[\\s\\u00a0\\u2000-\\u200b\\u202f\\u3000\\ufeff]+', ' ', 'g');
   end if;
   return btrim(schedule);
 end
@@ -53,7 +54,7 @@ begin
     return null;
   end if;
   amount := regexp_replace(regexp_replace(line, '^@?every ', ''), '^(?=[a-z]+$)', '1 ');
-  if amount !~ '^([0-9]+(\.[0-9]+)? ?[a-z]+ ?)+$' or line ~ '^[a-z]+$' then
+  if amount !~ '^([0-9]+([.][0-9]+)? ?[a-z]+ ?)+$' or line ~ '^[a-z]+$' then
     if line ~ '^@?every' then
       perform wake._refuse(format('interval %s is malformed', wake._quote(schedule)),
         'Write "every 90 seconds", "every 2 weeks" or "@every 1h30m". For a time of day, write a cron line.');

@@ -98,6 +98,6 @@ begin
   from claimed where run_id is not null order by place;
 
   -- These jobs have a newer run now, so the one that was kept as their latest may expire.
-  update wake.history set _kept_for = null where _kept_for = any(job_ids);
+  perform wake._release_kept_runs(job_ids);
 end
 $$;

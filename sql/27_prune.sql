@@ -1,12 +1,22 @@
 -- Pruning: a batch of what is older than the retention, on every scan.
 
-create or replace function wake._prune_jobs(job_ids bigint[], moment timestamptz) returns void
+-- Lets the runs that were kept as these jobs' latest expire. One that a user has locked is not worth a wait.
+create or replace function wake._release_kept_runs(job_ids bigint[]) returns void
 language plpgsql as $$
+begin
+  update wake.history set _kept_for = null
+  where id = any(array(select id from wake.history where _kept_for = any(job_ids) for no key update skip locked));
+end
+$$;
+
+-- A delete may cascade to a user's rows, and must not wait for them.
+create or replace function wake._prune_jobs(job_ids bigint[], moment timestamptz) returns void
+language plpgsql set lock_timeout = '1ms' as $$
 declare
   job_id bigint;
 begin
   delete from wake.jobs where id = any(job_ids);
-  update wake.history set _kept_for = null where _kept_for = any(job_ids);
+  perform wake._release_kept_runs(job_ids);
 exception when integrity_constraint_violation or raise_exception or lock_not_available then
   -- A user's foreign key or trigger holds on to a job. Find which, and leave it for another period of retention.
   if cardinality(job_ids) = 1 then

@@ -36,6 +36,7 @@ declare
   due_by timestamptz;
   routes record;
   picked bigint[];
+  in_utf8 boolean := getdatabaseencoding() = 'UTF8';
   wanted int := max_jobs;
   claimed int;
   run record;
@@ -64,6 +65,9 @@ begin
       for run in select * from wake._claim(picked, runner, lease, moment) loop
         if run.kind in ('shell', 'http') and not wake._is_member(run.owner, wake._caller()) then
           perform wake._fail_untrusted(run);
+          continue;
+        elsif not in_utf8 and not wake._can_be_sent(run::text) then
+          perform wake.finish(run.run_id, 'its name, command or args hold bytes that have no form in UTF-8: rewrite them');
           continue;
         end if;
         claimed := claimed + 1;

@@ -14,6 +14,21 @@ begin
 end
 $$;
 
+-- The optional schema cron follows the same levels. The owner check keeps another role's function from running here.
+create or replace function wake._pass_on_access(grantee regrole, rank int) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  hook regproc := (select oid from pg_proc
+                   where proname = '_pgwake_access' and pronamespace = to_regnamespace('cron')
+                     and proowner = (select relowner from pg_class where oid = 'wake.jobs'::regclass));
+begin
+  if hook is not null then
+    execute format('select %s($1, $2)', hook) using grantee, rank;
+  end if;
+end
+$$;
+comment on function wake._pass_on_access is 'Internal.';
+
 create or replace function wake.grant_access(role name, level text) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -44,6 +59,7 @@ begin
   if rank >= 2 then
     execute format('grant insert, update, delete on wake.jobs to %s', grantee);
   end if;
+  perform wake._pass_on_access(grantee, rank);
 end
 $$;
 
@@ -57,6 +73,7 @@ begin
   end if;
   execute format('revoke all on all routines in schema wake from %1$s; revoke all on all tables in schema wake from %1$s;'
                  'revoke all on all sequences in schema wake from %1$s; revoke all on schema wake from %1$s', grantee);
+  perform wake._pass_on_access(grantee, 0);
 end
 $$;
 

@@ -26,7 +26,8 @@ _SCHEDULER_EVENT = "WK001"
 # Times travel as numbers, which no DateStyle can alter, and are clamped to what Python can hold.
 _SCAN = b"""
 select run_id, job_id, name, kind, command, nullif(args, '{}')::text,
-       (extract(epoch from greatest(scheduled_for, '0001-01-02 00:00+00')) * 1000000)::bigint, attempt, cause,
+       (extract(epoch from least(greatest(scheduled_for, '0001-01-02Z'), '9999-12-30Z')) * 1000000)::bigint,
+       attempt, cause,
        case when timeout is not null then (least(greatest(extract(epoch from timeout), 0), 1e9) * 1000000)::bigint end,
        owner
 from wake.scan(%b, %d, %b, %b, %b, %b)"""
