@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint faults bench
 
 demo: $(VENV)/.has-embedded
 	@exec $(BIN)/pgwake dev
@@ -14,6 +14,18 @@ lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+faults: $(VENV)/.has-test
+	PGWAKE_FAULTS=long $(BIN)/pytest -s tests/faults $(ARGS)
+
+bench: $(VENV)/.has-test $(VENV)/peers
+	PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
+
+# Kept apart from our own dependencies. A peer that fails to install is reported as missing.
+$(VENV)/peers: | $(BIN)/python
+	$(PYTHON) -m venv $@
+	-$@/bin/python -m pip install --quiet 'pgqueuer>=1.6,<2' asyncpg uvloop
+	-npm install --silent --prefix $@ graphile-worker@0.17
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

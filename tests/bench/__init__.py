@@ -1,0 +1,1 @@
+"""Benchmarks: pgwake and its peers on one server with default durability. Run them with `make bench`."""
