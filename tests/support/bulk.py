@@ -23,7 +23,6 @@ def add_history(db):
         """insert into wake.history (job_id, job_name, scheduled_for, started_at, finished_at, attempt, status, cause,
                                      runner, owner)
            select id, name, ran, ran, ran + interval '1 s', 1, 'succeeded', 'schedule', 'bulk', owner
-           from wake.jobs,
-                lateral (select (select wake.now()) - interval '1 day' * (1 - id::float8 / (select max(id) from wake.jobs))
-                                - interval '1 min') t (ran)"""
+           from wake.jobs, (select wake.now() - interval '1 min', max(id) from wake.jobs) bounds (latest, last_id),
+                lateral (select latest - interval '1 day' * (1 - id::float8 / last_id)) t (ran)"""
     )
