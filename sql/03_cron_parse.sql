@@ -64,12 +64,6 @@ declare
   step int;
   cycle int := case when field = 'day-of-week' then 7 else high - low + 1 end;  -- Sunday is both 0 and 7
 begin
-  if list = '*' then
-    return (1::bigint << (high + 1)) - (1::bigint << low);
-  elsif ltrim(list, '0123456789') = '' then
-    return 1::bigint << (low + (wake._cron_value(list, field, low, high, list, schedule) - low) % cycle);
-  end if;
-
   foreach item in array string_to_array(list, ',') loop
     parts := string_to_array(item, '/');
     ends := string_to_array(parts[1], '-');
@@ -106,7 +100,7 @@ declare
   mask bigint := 0;
   item text;
 begin
-  foreach item in array string_to_array(list, ',') loop
+  foreach item in array string_to_array(case list when '?' then '*' else list end, ',') loop
     mask := mask | case when item in ('l', '$') then 1::bigint << 32
                         when item = 'lw' then 1::bigint << 33
                         when item = '' then wake._cron_mask(list, 'day-of-month', 1, 31, schedule)
@@ -125,15 +119,17 @@ declare
   week int;
   day text;
 begin
-  foreach item in array string_to_array(list, ',') loop
-    if strpos(item, '#') > 0 then
+  foreach item in array string_to_array(case list when '?' then '*' else list end, ',') loop
+    if item = '' then
+      perform wake._refuse_cron('day-of-week', list, 'is malformed', schedule);
+    elsif strpos(item, '#') > 0 then
       day := split_part(item, '#', 1);
       week := wake._cron_value(substr(item, length(day) + 2), 'day-of-week ordinal', 1, 5, item, schedule);
     elsif right(item, 1) = 'l' then
       day := left(item, -1);
       week := 6;
     else
-      mask := mask | (wake._cron_mask(item, 'day-of-week', 0, 7, schedule) & 127);
+      mask := mask | wake._cron_mask(item, 'day-of-week', 0, 7, schedule);
       continue;
     end if;
     mask := mask | (1::bigint << (7 * week + wake._cron_value(day, 'day-of-week', 0, 7, item, schedule) % 7));
@@ -191,6 +187,14 @@ begin
 end
 $$;
 
+-- The mask of a field that is a star or one number, as most are; else NULL. Being inlined, it saves a call.
+create or replace function wake._cron_plain(list text, low int, high int) returns bigint
+language sql immutable as $$
+  select case when list = '*' then (1::bigint << (high + 1)) - (1::bigint << low)
+              when octet_length(list) <= 2 and ascii(list) between 48 and 57 and ascii(right(list, 1)) between 48 and 57
+              then case when list::int between low and high then 1::bigint << list::int end end
+$$;
+
 create or replace function wake._cron_parse(line text, schedule text,
   out seconds bigint, out minutes bigint, out hours bigint, out days bigint, out months bigint, out weekdays bigint,
   out either_day boolean, out fixed_time boolean)
@@ -198,12 +202,12 @@ language plpgsql stable as $$
 declare
   fields text[] := wake._cron_fields(line, schedule);
 begin
-  seconds := case when fields[1] = '0' then 1 else wake._cron_mask(fields[1], 'second', 0, 59, schedule) end;
-  minutes := wake._cron_mask(fields[2], 'minute', 0, 59, schedule);
-  hours := wake._cron_mask(fields[3], 'hour', 0, 23, schedule);
-  days := case when fields[4] in ('*', '?') then (1::bigint << 32) - 2 else wake._cron_days(fields[4], schedule) end;
-  months := wake._cron_mask(fields[5], 'month', 1, 12, schedule);
-  weekdays := case when fields[6] in ('*', '?') then 127 else wake._cron_weekdays(fields[6], schedule) end;
+  seconds := coalesce(wake._cron_plain(fields[1], 0, 59), wake._cron_mask(fields[1], 'second', 0, 59, schedule));
+  minutes := coalesce(wake._cron_plain(fields[2], 0, 59), wake._cron_mask(fields[2], 'minute', 0, 59, schedule));
+  hours := coalesce(wake._cron_plain(fields[3], 0, 23), wake._cron_mask(fields[3], 'hour', 0, 23, schedule));
+  days := coalesce(wake._cron_plain(fields[4], 1, 31), wake._cron_days(fields[4], schedule));
+  months := coalesce(wake._cron_plain(fields[5], 1, 12), wake._cron_mask(fields[5], 'month', 1, 12, schedule));
+  weekdays := coalesce(wake._cron_plain(fields[6], 0, 6), wake._cron_weekdays(fields[6], schedule));
   either_day := left(fields[4], 1) not in ('*', '?') and left(fields[6], 1) not in ('*', '?');
   fixed_time := left(fields[2], 1) <> '*' and left(fields[3], 1) <> '*';
 end

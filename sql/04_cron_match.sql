@@ -61,11 +61,15 @@ declare
   from_date date := earliest::date + (time_today is null)::int;
   day int := date_part('day', from_date::timestamp);
   month date := from_date - day + 1;
+  days bigint;
 begin
   for try in 0..41 * 12 loop
     if (cron.months >> date_part('month', month::timestamp)::int) & 1 = 1 then
-      day := case when cron.weekdays = 127 and cron.days = (1::bigint << 32) - 2 then day
-                  else wake._next_bit(wake._cron_month(cron, month), day) end;
+      days := case when cron.weekdays = 127 and not cron.either_day
+                        and (cron.days = (1::bigint << 32) - 2 or cron.days < (1 << 29))
+                   then cron.days  -- every day, or days that every month has
+                   else wake._cron_month(cron, month) end;
+      day := wake._next_bit(days, day);
       if day is not null then
         return month + (day - 1) + make_interval(
           secs => case when month + (day - 1) = earliest::date then time_today else wake._cron_time(cron, 0) end);

@@ -35,9 +35,7 @@ create or replace function wake._check_work(job wake.jobs, old wake.jobs) return
 language plpgsql stable as $$
 begin
   if (job.kind, job.command) is distinct from (old.kind, old.command) then
-    if job.kind <> 'sql' then
-      perform wake._check_label(job.kind, 'kind', 100);
-    end if;
+    perform wake._check_label(job.kind, 'kind', 100);
     if job.kind in ('sql', 'shell', 'http') and coalesce(ltrim(job.command, E' \t\r\n'), '') = '' then
       perform wake._refuse(format('a job of kind "%s" needs a command', job.kind),
         'Give the SQL, the shell line or the URL as its command.');
@@ -62,18 +60,21 @@ begin
 end
 $$;
 
--- Defaults are known to be good, and skipping them makes bulk inserts faster.
-create or replace function wake._validate(job wake.jobs, old wake.jobs) returns void
+-- Each condition first passes over values that are plainly good, since a call for each would slow bulk inserts.
+create or replace function wake._validated(job wake.jobs, old wake.jobs) returns wake.jobs
 language plpgsql stable as $$
 begin
-  if job.name is not null and job.name is distinct from old.name then
+  if (ascii(job.name) <= ascii('9') or octet_length(job.name) > 500) and job.name is distinct from old.name then
     perform wake._check_label(job.name, 'name', 500);
     if ltrim(job.name, '0123456789') = '' then
       perform wake._refuse(format('name %s is all digits', wake._quote(job.name)),
         'It would be taken for an id. Add a letter.');
     end if;
   end if;
-  perform wake._check_work(job, old);
+  if (job.args = '{}' and octet_length(job.kind) between 1 and 100 and coalesce(octet_length(job.command), 0) <= 1048576
+      and (ascii(job.command) > ascii(' ') or job.kind not in ('sql', 'shell', 'http'))) is not true then
+    perform wake._check_work(job, old);
+  end if;
 
   if job.queue <> 'default' and job.queue is distinct from old.queue then
     perform wake._check_label(job.queue, 'queue', 100);
@@ -113,5 +114,6 @@ begin
   if job.last_executed_at is not null and job.last_executed_at is distinct from old.last_executed_at then
     perform wake._check_time(job.last_executed_at, 'last_executed_at');
   end if;
+  return job;
 end
 $$;

@@ -36,7 +36,7 @@ $$;
 create or replace function wake._on_insert() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-  perform wake._validate(new, null);
+  new := wake._validated(new, null);
   -- A copy of another row must not share its run.
   if num_nonnulls(new._run_id, new._occurrence, new._retry_at, new._held_requeue, new._schedule_error) > 0
      or new._recovering or new._cancelled or new._needs_runner then
@@ -67,7 +67,7 @@ begin
   elsif new.id <> old.id then
     perform wake._refuse(format('the id of job %s cannot change', old.id), 'Its history refers to it. Insert a new job.');
   end if;
-  perform wake._validate(new, old);
+  new := wake._validated(new, old);
 
   changed := wake._changed_columns(new, old);
   if changed is not null then
@@ -127,9 +127,9 @@ end
 $$;
 
 create or replace function wake._on_new_work() returns trigger
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+language plpgsql as $$
 begin
-  perform wake._wake_runners();
+  perform pg_catalog.pg_notify('wake', '');
   return null;
 end
 $$;
@@ -142,7 +142,7 @@ declare
      or not has_table_privilege('wake._leases'::regclass::oid, 'insert')) $when$;
 begin
   execute format($ddl$
-    create or replace trigger a_guard_owner before insert or update or delete on wake.jobs
+    create or replace trigger a_guard_owner before update or delete on wake.jobs
     for each row when (%1$s) execute function wake._guard_owner();
 
     create or replace trigger b_pending_again before update of status on wake.jobs
@@ -158,6 +158,9 @@ begin
   $ddl$, by_a_user);
 end
 $$;
+
+create or replace trigger a_guard_new_owner before insert on wake.jobs
+for each row when (new.owner <> current_user) execute function wake._guard_owner();
 
 create or replace trigger c_insert before insert on wake.jobs
 for each row execute function wake._on_insert();

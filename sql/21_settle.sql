@@ -80,7 +80,7 @@ begin
 end
 $$;
 
-create or replace function wake._settle_successes(job_ids bigint[], started timestamptz[], moment timestamptz)
+create or replace function wake._settle_successes(addresses tid[], started timestamptz[], moment timestamptz)
 returns void
 language plpgsql as $$
 declare
@@ -94,8 +94,8 @@ begin
                            else j.next_due_at end,
         last_executed_at = run.started_at, last_succeeded_at = moment, retries = 0, last_error = null,
         _run_id = null, _occurrence = null, _cancelled = false, updated_at = moment
-    from unnest(job_ids, started) run (job_id, started_at)
-    where j.id = any(array[run.job_id])
+    from unnest(addresses, started) run (address, started_at)
+    where j.ctid = run.address
     returning j.execute_at)
   select count(execute_at) > 0 into more_to_do from settled;
   if more_to_do then

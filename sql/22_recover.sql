@@ -2,7 +2,7 @@
 
 -- Jobs that wait to be settled: their run has ended, or they never had one.
 create or replace view wake._unsettled as
-select j.id, j._run_id from wake.jobs j
+select j.id, j._run_id, j.ctid as address from wake.jobs j
 where (j.status = 'running' or j._run_id is not null)
   and (select l.job_id from wake._leases l where l.run_id = j._run_id) is distinct from j.id;
 
@@ -47,7 +47,7 @@ begin
   ids := array(select id from wake._unsettled limit max_jobs for no key update skip locked);
   if ids <> '{}' then
     -- Look again now that the rows are locked: another scan may have settled and claimed one meanwhile.
-    for job in select u.id, u._run_id from wake._unsettled u where u.id = any(ids) loop
+    for job in select * from wake._unsettled u where u.id = any(ids) loop
       select * into run from wake.history h where h.id = job._run_id;
       if run.job_id is distinct from job.id then
         run := null;
@@ -57,7 +57,7 @@ begin
         run.error := 'it was marked running, with no runner';
       end if;
       if run.status = 'succeeded' then
-        perform wake._settle_successes(array[job.id], array[run.started_at], run.finished_at);
+        perform wake._settle_successes(array[job.address], array[run.started_at], run.finished_at);
       else
         perform wake._settle_failures(array[run], moment);
         recovered := recovered + (run.status <> 'failed')::int;

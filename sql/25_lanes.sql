@@ -7,7 +7,7 @@ create or replace view wake._waiting as
 select j.id, j.kind, j.queue, j.execute_at,
        coalesce(j._retry_at, case when j._schedule_error is null and (j.schedule is not null or j.execute_at is null)
                                   then j.next_due_at end) as due_at,
-       j.xmin as version, j.owner, j.created_at, j.last_executed_at, j._recovering,
+       j.ctid as address, j.xmin as version, j.owner, j.created_at, j.last_executed_at, j._recovering,
        j.kind = 'sql' and j.timeout is null and not j._needs_runner
          and j.args -> 'transaction' is distinct from 'false' as runs_in_server
 from wake.jobs j
@@ -43,49 +43,49 @@ begin
 end
 $$;
 
--- Locks the most urgent jobs and returns them in order. It reads the front of each route without locks first:
--- locking there would hide jobs from other scans that this one will not take.
+-- Locks the most urgent jobs and returns their rows in order. It reads the front of each route without locks
+-- first: locking there would hide jobs from other scans that this one will not take.
 --
 -- A sweep takes only what was due by its start, and what has been recovered or requeued since without having run
 -- in it. only_owner narrows the choice to what wake.work can run.
 create or replace function wake._pick(routes record, wanted int, moment timestamptz, due_by timestamptz, only_owner text)
-returns bigint[]
+returns tid[]
 language plpgsql as $$
 declare
   depth bigint := wanted;
-  ids bigint[];
+  addresses tid[];
   versions xid[];
-  picked bigint[];
+  picked tid[];
 begin
   loop
-    select array_agg(front.id), array_agg(front.version) into ids, versions
+    select array_agg(front.address), array_agg(front.version) into addresses, versions
     from (
-      select job.id, job.version
+      select job.address, job.version
       from unnest(routes.route_kinds, routes.route_queues) route (kind, queue),
       lateral (
-        (select 1 as lane, w.execute_at as since, w.id, w.version from wake._waiting w
+        (select 1 as lane, w.execute_at as since, w.id, w.address, w.version from wake._waiting w
          where w.kind = route.kind and w.queue = route.queue and w.execute_at <= moment
            and (w.execute_at <= due_by or w._recovering
                 or (w.created_at <= due_by and (w.last_executed_at >= due_by) is not true))
            and (only_owner is null or (w.owner = only_owner and w.runs_in_server))
          order by w.execute_at, w.id limit depth)
         union all
-        (select 2, w.due_at, w.id, w.version from wake._waiting w
+        (select 2, w.due_at, w.id, w.address, w.version from wake._waiting w
          where w.kind = route.kind and w.queue = route.queue and w.due_at <= due_by
            and (w.execute_at <= moment) is not true
            and (only_owner is null or (w.owner = only_owner and w.runs_in_server))
          order by w.due_at, w.id limit depth)) job
       order by job.lane, job.since, job.id limit depth) front;
-    if ids is null then
+    if addresses is null then
       return '{}';
     end if;
 
     picked := array(
-      select job.id from unnest(ids, versions) seen (id, version),
-      lateral (select j.id from wake.jobs j where j.id = seen.id and j.xmin = seen.version
+      select seen.address from unnest(addresses, versions) seen (address, version),
+      lateral (select from wake.jobs j where j.ctid = seen.address and j.xmin = seen.version
                for no key update skip locked) job
       limit wanted);
-    if cardinality(picked) = wanted or cardinality(ids) < depth then
+    if cardinality(picked) = wanted or cardinality(addresses) < depth then
       return picked;
     end if;
     depth := depth * 4;  -- others hold the front

@@ -26,20 +26,18 @@ language sql immutable as $$
 $$;
 
 -- Logical replication copies rows but not sequences, and a reused run id would keep results from being recorded.
-create or replace function wake._mend_run_ids() returns void
-language plpgsql as $$
-declare
-  highest bigint := greatest((select id from wake.history order by id desc limit 1),
-                             (select run_id from wake._leases order by run_id desc limit 1));
-begin
-  if highest > coalesce(pg_sequence_last_value('wake.history_id_seq'), 0) then
-    perform setval('wake.history_id_seq', highest + 1000000);  -- well clear of ids that other scans are drawing
-  end if;
-end
+create or replace view wake._highest_run_id as
+select greatest((select id from wake.history order by id desc limit 1),
+                (select run_id from wake._leases order by run_id desc limit 1)) as id;
+
+create or replace function wake._mend_run_ids(highest bigint) returns bigint
+language sql as $$
+  select case when highest > coalesce(pg_sequence_last_value('wake.history_id_seq'), 0)
+              then setval('wake.history_id_seq', highest + 1000000) end  -- clear of ids that other scans are drawing
 $$;
 
 -- A job whose slots were all skipped, or whose schedule turns out not to parse, moves on without a run.
-create or replace function wake._claim(job_ids bigint[], runner text, lease interval, moment timestamptz)
+create or replace function wake._claim(addresses tid[], runner text, lease interval, moment timestamptz)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
                attempt int, cause text, timeout interval, owner name)
 language plpgsql as $$
@@ -49,24 +47,24 @@ declare
 begin
   return query
   with picked as (
-    select p.place, j.* from unnest(job_ids) with ordinality p (id, place),
+    select p.*, j.* from unnest(addresses) with ordinality p (address, place),
     lateral (
-      select id, schedule, timezone, misfire, misfire_grace, wake._cause(execute_at, _recovering, _retry_at, moment) as cause,
+      select schedule, timezone, misfire, misfire_grace, wake._cause(execute_at, _recovering, _retry_at, moment) as cause,
              case when schedule is not null and _schedule_error is null and isfinite(next_due_at) and next_due_at <= moment
                   then next_due_at end as slot
-      from wake.jobs where id = p.id offset 0) j),
+      from wake.jobs where ctid = p.address offset 0) j),
   alike as (  -- one slot computation for each distinct schedule
     select schedule, timezone, misfire, misfire_grace, cause, case when cause in ('schedule', 'requeue') then slot end as slot,
-           array_agg(id) as ids, array_agg(place) as places
+           array_agg(address) as addresses_alike, array_agg(place) as places
     from picked group by 1, 2, 3, 4, 5, 6),
   planned as materialized (
-    select job.id, job.place, alike.cause, alike.slot, plan.*,
+    select job.address, job.place, alike.cause, alike.slot, plan.*,
            case when alike.cause <> 'schedule' or alike.slot is null or plan.serves is not null
                 then nextval('wake.history_id_seq') end as run_id
     from alike
     left join lateral (select * from wake._plan_slot(schedule, timezone, slot, misfire, misfire_grace, moment)
                        where slot is not null offset 0) plan on true
-    cross join lateral unnest(alike.ids, alike.places) job (id, place)),
+    cross join lateral unnest(alike.addresses_alike, alike.places) job (address, place)),
   claimed as (
     update wake.jobs j
     set status = case when p.run_id is null then 'pending' else 'running' end,
@@ -81,7 +79,7 @@ begin
         _run_id = p.run_id, _retry_at = null, _held_requeue = null, _recovering = false, _cancelled = false,
         _schedule_error = coalesce(p.error, j._schedule_error), updated_at = moment
     from planned p
-    where j.id = any(array[p.id])
+    where j.ctid = p.address
     returning p.place, p.run_id, j.id, j.name, j.kind, j.command, j.args, j._occurrence, least(j.retries, 1000000) + 1 as attempt,
       p.cause, j.timeout, j.owner,
       case when p.error is not null then wake._scheduler_event(j.id, j.name, 'invalid_schedule', p.error)
@@ -96,8 +94,5 @@ begin
     from claimed where run_id is not null)
   select run_id, id, name, kind, command, args, _occurrence, attempt, cause, timeout, owner
   from claimed where run_id is not null order by place;
-
-  -- These jobs have a newer run now, so the one that was kept as their latest may expire.
-  perform wake._release_kept_runs(job_ids);
 end
 $$;

@@ -1,5 +1,9 @@
 -- Pruning: a batch of what is older than the retention, on every scan.
 
+create or replace view wake._prunable_jobs as
+select id, updated_at from wake.jobs
+where next_due_at is null and name is null and schedule is null and status <> 'pending' and status <> 'running';
+
 -- Lets the runs that were kept as these jobs' latest expire. One that a user has locked is not worth a wait.
 create or replace function wake._release_kept_runs(job_ids bigint[]) returns void
 language plpgsql as $$
@@ -48,17 +52,14 @@ begin
 end
 $$;
 
-create or replace function wake._prune(retention interval, batch int, moment timestamptz) returns void
+create or replace function wake._prune(cutoff timestamptz, batch int, moment timestamptz) returns void
 language plpgsql as $$
 declare
-  cutoff timestamptz := moment - make_interval(secs => date_part('epoch', retention));
   old_jobs bigint[];
   old_runs bigint[];
   old_events tid[];
 begin
-  select array(select id from wake.jobs
-               where next_due_at is null and name is null and schedule is null and status <> 'pending'
-                 and status <> 'running' and updated_at < cutoff
+  select array(select id from wake._prunable_jobs where updated_at < cutoff
                order by updated_at limit batch for update skip locked),
          array(select id from wake.history where _kept_for is null and finished_at < cutoff
                order by finished_at limit batch for update skip locked),

@@ -6,19 +6,22 @@ language sql immutable as $$
   select coalesce(3 * runner._poll + interval '1 minute', 2 * runner._gap + interval '5 minutes')
 $$;
 
+create or replace function wake._runner_key(runner text, kinds text[], queues text[], only_owner text) returns text
+language sql stable as $$
+  select encode(sha256(convert_to(row(runner, kinds, queues, only_owner)::text, 'UTF8')), 'hex')
+$$;
+
 create or replace function wake._note_scan(runner text, kinds text[], queues text[], only_owner text, moment timestamptz)
 returns void
 language plpgsql as $$
 #variable_conflict use_variable
 declare
-  key text := encode(sha256(convert_to(row(runner, kinds, queues, only_owner)::text, 'UTF8')), 'hex');
+  key text := wake._runner_key(runner, kinds, queues, only_owner);
   previous wake.runners;
   gap interval;
 begin
   select * into previous from wake.runners r where r._key = key;
-  if previous.last_scan_at between moment - interval '1 second' and moment then
-    return;  -- a busy runner need not write this row on every scan
-  elsif not pg_try_advisory_xact_lock('wake.runners'::regclass::oid::int, hashtext(key)) then
+  if not pg_try_advisory_xact_lock('wake.runners'::regclass::oid::int, hashtext(key)) then
     return;  -- another scan by the same name is writing it
   end if;
 

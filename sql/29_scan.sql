@@ -12,15 +12,46 @@ begin
 end
 $$;
 
--- Shell and HTTP jobs act with the runner's privileges, so their owner must have those already.
-create or replace function wake._fail_untrusted(run record) returns void
-language plpgsql as $$
-declare
-  error text := format('a job of kind %s needs an owner who is a member of the runner''s role: grant %I to %I, '
-                       'or change the job''s owner', run.kind, wake._caller(), run.owner);
+-- Why a claimed run must not reach this runner; NULL when it may. Shell and HTTP jobs act with the runner's
+-- privileges, so their owner must have those already.
+create or replace function wake._refusal(run record) returns text
+language plpgsql stable as $$
 begin
-  perform wake._tell_runner(run.job_id, run.name, 'refused', error);
-  perform wake.finish(run.run_id, error);
+  if run.kind in ('shell', 'http') and not wake._is_member(run.owner, wake._caller()) then
+    return format('a job of kind %s needs an owner who is a member of the runner''s role: grant %I to %I, '
+                  'or change the job''s owner', run.kind, wake._caller(), run.owner);
+  elsif getdatabaseencoding() <> 'UTF8' and not wake._can_be_sent(run::text) then
+    return 'its name, command or args hold bytes that have no form in UTF-8: rewrite them';
+  end if;
+  return null;
+end
+$$;
+
+-- The settings, and which chores have anything to do. Most scans have none, and one query that says so is several
+-- times cheaper than entering each.
+create or replace function wake._survey(runner_key text, moment timestamptz,
+  out paused boolean, out environment text, out cutoff timestamptz, out highest_run_id bigint, out runs_are_kept boolean,
+  out adopt boolean, out recover boolean, out prune boolean, out note_scan boolean)
+language plpgsql as $$
+begin
+  select s.paused, s.environment, moment - make_interval(secs => date_part('epoch', s.retention))
+  into paused, environment, cutoff from wake.settings s where s._only_row;
+  cutoff := coalesce(cutoff, moment - interval '336 hours');
+
+  select (select id from wake._highest_run_id),
+         (select true from wake.history where _kept_for is not null order by _kept_for limit 1),
+         (select true from wake._unscheduled order by created_at, id limit 1)
+           or (select true from wake.jobs where _schedule_error is not null and enabled and next_due_at <= moment
+               order by next_due_at limit 1),
+         (select true from wake._leases where expires_at <= moment order by expires_at limit 1)
+           or (select true from wake._unsettled limit 1),
+         (select true from wake._prunable_jobs where updated_at < cutoff order by updated_at limit 1)
+           or (select true from wake.history where _kept_for is null and finished_at < cutoff order by finished_at limit 1)
+           or (select true from wake.events where at < cutoff order by at limit 1),
+         -- A busy runner need not write its row on every scan.
+         not exists (select from wake.runners r
+                     where r._key = runner_key and r.last_scan_at between moment - interval '1 second' and moment)
+  into highest_run_id, runs_are_kept, adopt, recover, prune, note_scan;
 end
 $$;
 
@@ -30,68 +61,70 @@ returns table (run_id bigint, job_id bigint, name text, kind text, command text,
                attempt int, cause text, timeout interval, owner name)
 language plpgsql as $$
 declare
-  outer_actor text;
-  settings wake.settings;
-  moment timestamptz;
-  due_by timestamptz;
+  outer_actor text := wake._enter_engine(runner);
+  moment timestamptz := wake.now();
+  survey record := wake._survey(wake._runner_key(runner, kinds, queues, only_owner), moment);
   routes record;
-  picked bigint[];
-  in_utf8 boolean := getdatabaseencoding() = 'UTF8';
+  picked tid[];
   wanted int := max_jobs;
   claimed int;
   run record;
 begin
-  perform wake._check_label(runner, 'runner', 500), wake._check_count(max_jobs, 'max_jobs', 100000),
-          wake._check_duration(lease, 'lease', '1 millisecond');
-  select * into settings from wake.settings where _only_row;
-  if settings.environment is not null then
-    perform wake._check_environment(settings.environment, environment);
+  if (length(runner) between 1 and 500 and max_jobs between 0 and 100000 and lease between '1 ms' and '366 days'
+      and (survey.environment is null or survey.environment = environment)) is not true then
+    perform wake._check_label(runner, 'runner', 500), wake._check_count(max_jobs, 'max_jobs', 100000),
+            wake._check_duration(lease, 'lease', '1 millisecond'), wake._check_environment(survey.environment, environment);
   end if;
 
-  outer_actor := wake._enter_engine(runner);
-  claimed := wake.adopt();
-  claimed := wake.recover();
-  moment := wake.now();  -- after recovery, so that this scan can hand out what it recovered
-  due_by := least(moment, nullif(current_setting('wake.due_by', true), '')::timestamptz);
+  if survey.adopt then
+    perform wake.adopt();
+  end if;
+  if survey.recover then
+    perform wake.recover();
+    moment := wake.now();  -- so that this scan can hand out what it recovered
+  end if;
 
-  if wanted > 0 and settings.paused is not true then
+  if wanted > 0 and survey.paused is not true then
     routes := wake._routes(kinds, queues);
     -- Another round is needed only when a job moved on without a run.
     for round in 1..100 loop
-      picked := wake._pick(routes, wanted, moment, due_by, only_owner);
+      picked := wake._pick(routes, wanted, moment,
+                           least(moment, nullif(current_setting('wake.due_by', true), '')::timestamptz), only_owner);
       exit when picked = '{}';
-      perform wake._mend_run_ids();
-      claimed := 0;
-      for run in select * from wake._claim(picked, runner, lease, moment) loop
-        if run.kind in ('shell', 'http') and not wake._is_member(run.owner, wake._caller()) then
-          perform wake._fail_untrusted(run);
-          continue;
-        elsif not in_utf8 and not wake._can_be_sent(run::text) then
-          perform wake.finish(run.run_id, 'its name, command or args hold bytes that have no form in UTF-8: rewrite them');
-          continue;
-        end if;
-        claimed := claimed + 1;
-        run_id := run.run_id;
-        job_id := run.job_id;
-        name := run.name;
-        kind := run.kind;
-        command := run.command;
-        args := run.args;
-        scheduled_for := run.scheduled_for;
-        attempt := run.attempt;
-        cause := run.cause;
-        timeout := run.timeout;
-        owner := run.owner;
-        return next;
-      end loop;
+      survey.highest_run_id := wake._mend_run_ids(survey.highest_run_id);
+      if survey.runs_are_kept then
+        -- These jobs are about to have a newer run than the one that was kept as their latest.
+        perform wake._release_kept_runs(array(select j.id from wake.jobs j where j.ctid = any(picked)));
+        survey.prune := true;
+      end if;
+
+      if getdatabaseencoding() = 'UTF8' and not routes.route_kinds && '{shell,http}' then
+        return query select * from wake._claim(picked, runner, lease, moment);
+        get diagnostics claimed = row_count;
+      else
+        claimed := 0;
+        for run in select c.*, wake._refusal(c) as refusal from wake._claim(picked, runner, lease, moment) c loop
+          if run.refusal is null then
+            claimed := claimed + 1;
+            return query select run.run_id, run.job_id, run.name, run.kind, run.command, run.args, run.scheduled_for,
+                                run.attempt, run.cause, run.timeout, run.owner;
+          else
+            perform wake._tell_runner(run.job_id, run.name, 'refused', run.refusal), wake.finish(run.run_id, run.refusal);
+          end if;
+        end loop;
+      end if;
       wanted := wanted - claimed;
       exit when claimed = cardinality(picked);
     end loop;
   end if;
 
-  perform wake._note_scan(runner, kinds, queues, only_owner, moment),
-          wake._prune(coalesce(settings.retention, '14 days'), greatest(1000, 2 * max_jobs), moment),
-          wake._leave_engine(outer_actor);
+  if survey.note_scan then
+    perform wake._note_scan(runner, kinds, queues, only_owner, moment);
+  end if;
+  if survey.prune then
+    perform wake._prune(survey.cutoff, greatest(1000, 2 * max_jobs), moment);
+  end if;
+  outer_actor := wake._leave_engine(outer_actor);
 end
 $$;
 

@@ -2,7 +2,8 @@
 -- plan made for an empty table would read a million rows on every scan.
 --
 -- These settings leave ordered index scans and nested loops. The engine's statements do their part: a join is written
--- as a lateral subquery, or as "id = any(array[...])", which gives the planner no reason to walk a whole index.
+-- as a lateral subquery, or as "id = any(array[...])", which gives the planner no reason to walk a whole index; and a
+-- row that is already locked is found again by its address (ctid).
 
 do $$
 declare
