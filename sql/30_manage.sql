@@ -19,10 +19,10 @@ begin
 end
 $$;
 
-create or replace function wake.schedule(name text, schedule text, command text default null, timezone text default 'UTC',
-  kind text default 'sql', args jsonb default '{}', queue text default 'default', timeout interval default null,
-  max_retries int default 3, retry_delay interval default '10 seconds', misfire text default 'once',
-  misfire_grace interval default '1 minute', owner name default null)
+create or replace function wake.schedule(name text, schedule text, command text default null,
+  timezone text default 'UTC', kind text default 'sql', args jsonb default '{}', queue text default 'default',
+  timeout interval default null, max_retries int default 3, retry_delay interval default '10 seconds',
+  misfire text default 'once', misfire_grace interval default '1 minute', owner name default null)
 returns bigint
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
@@ -95,6 +95,7 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   job_id bigint := wake._job_id(job);
   requeued wake.jobs;
+  absence text;
 begin
   update wake.jobs j
   set execute_at = least(j.execute_at, wake.now()), command = coalesce(requeue.command, j.command),
@@ -104,6 +105,15 @@ begin
   if not requeued.enabled then
     raise exception 'job % is disabled, so it would not run', wake._quote(job)
       using errcode = 'object_not_in_prerequisite_state', hint = format('First select wake.resume(%s).', job_id);
+  end if;
+
+  absence := wake._unserved(requeued, wake.now());
+  if exists (select from wake.settings where paused) then
+    raise notice 'job % is requeued, but the scheduler is paused', wake._quote(job)
+      using hint = 'To go on: update wake.settings set paused = false;';
+  elsif absence is not null then
+    raise notice 'job % is requeued, but %', wake._quote(job), absence
+      using hint = 'Start one: ' || wake._runner_command(requeued);
   end if;
 end
 $$;

@@ -47,7 +47,8 @@ begin
   where pronamespace = 'wake'::regnamespace and (
     provolatile <> 'v' or proname in ('now', '_due')
     or (rank >= 2 and proname in ('schedule', 'enqueue', 'unschedule', 'pause', 'resume', 'requeue', 'cancel',
-                                  'finish', '_succeed'))
+                                  'finish', '_succeed', 'work', '_work_claim', '_work_hold', '_work_release',
+                                  '_work_on', '_execute'))
     or (rank >= 3 and proname in ('scan', 'adopt', 'recover', 'finish_many', 'heartbeat', 'next_scan_in')));
   select string_agg(oid::regclass::text, ', ') into relations
   from pg_class
@@ -71,7 +72,8 @@ begin
   if grantee = (select relowner from pg_class where oid = 'wake.jobs'::regclass) then
     perform wake._refuse(format('role %s owns schema "wake"', wake._quote(role)), 'Its access cannot be revoked.');
   end if;
-  execute format('revoke all on all routines in schema wake from %1$s; revoke all on all tables in schema wake from %1$s;'
+  execute format('revoke all on all routines in schema wake from %1$s;'
+                 'revoke all on all tables in schema wake from %1$s;'
                  'revoke all on all sequences in schema wake from %1$s; revoke all on schema wake from %1$s', grantee);
   perform wake._pass_on_access(grantee, 0);
 end
@@ -80,6 +82,7 @@ $$;
 comment on function wake.grant_access is
   'Lets a role read all jobs (read), also manage its own (write), or also act as a runner (run).';
 comment on function wake.revoke_access is 'Takes away all of a role''s access to schema wake.';
+comment on function wake._grantee is 'Internal.';
 
 -- Close what this load created to PUBLIC, and open it to the roles that were given a level before.
 do $$

@@ -13,6 +13,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 dsn_option = click.option(
     "--dsn", metavar="DSN", help="The database, as a URL or 'key=value ...'. Default: PGWAKE_DSN, else libpq's PG*."
 )
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def limit_option(default: int, what: str) -> Callable[[F], F]:
+    return click.option(
+        "-n",
+        "--limit",
+        type=click.IntRange(1, 10**9),
+        metavar="N",
+        default=default,
+        help=f"How many {what} to show. Default: {default}.",
+    )
 
 
 def duration_option(flag: str, default: str | None, help: str) -> Callable[[F], F]:

@@ -1,6 +1,7 @@
 """`pgwake run`"""
 
 import asyncio
+import contextlib
 import importlib
 import os
 import sys
@@ -14,6 +15,7 @@ from pgwake.cli._options import dsn_option, duration_option
 from pgwake.errors import Error, one_line
 from pgwake.log import Log, to_stderr
 from pgwake.options import Options, default_name
+from pgwake.runner import Runner
 
 
 def _import(module: str) -> None:
@@ -53,8 +55,11 @@ def _split(ctx: click.Context, option: click.Parameter, values: tuple[str, ...])
 @click.option("--max-jobs", type=int, help="Exit after this many runs.")
 @duration_option("--max-time", None, "Exit within this time, handing back what is unfinished.")
 @click.option("--name", default=default_name, help="The runner's name in history. Default: host:pid.")
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
-def run(dsn: str | None, modules: tuple[str, ...], no_sql: bool, log_format: str, **settings: Any) -> None:
+@click.option("--listen", metavar="HOST:PORT", help="Serve /metrics and /healthz here, as in 127.0.0.1:9464.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="Default: text.")
+def run(
+    dsn: str | None, modules: tuple[str, ...], no_sql: bool, listen: str | None, log_format: str, **settings: Any
+) -> None:
     """Run jobs as they come due. Logs go to standard error.
 
     \b
@@ -62,9 +67,22 @@ def run(dsn: str | None, modules: tuple[str, ...], no_sql: bool, log_format: str
       pgwake run
       pgwake run --allow shell --allow http --import myapp.jobs
       pgwake run --once --max-time 4m
+      pgwake run --listen 127.0.0.1:9464 --log-format json
     """
     options = Options(sql=not no_sql, **settings)
     for module in modules:
         _import(module)
     log = Log(to_stderr, as_json=log_format == "json", secrets=service.secrets(dsn, options))
-    asyncio.run(service.serve(dsn, options, log, on_start=service.shut_down_on_signals))
+    with contextlib.ExitStack() as cleanup:
+        monitor = None
+        if listen is not None:
+            from pgwake.monitor import Monitor  # most runners do without an HTTP server
+
+            monitor = cleanup.enter_context(Monitor(listen, dsn, options, log))
+
+        def on_start(runner: Runner) -> None:
+            service.shut_down_on_signals(runner)
+            if monitor:
+                monitor.runner = runner
+
+        asyncio.run(service.serve(dsn, options, log, on_start))

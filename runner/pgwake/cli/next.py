@@ -1,0 +1,38 @@
+"""`pgwake next`"""
+
+import click
+
+from pgwake import table
+from pgwake.cli import _query
+from pgwake.cli._options import dsn_option, json_option, limit_option
+
+_SLOTS = """
+select slot, to_char(slot, 'Dy') as weekday
+from wake.next_slots(%s, %s::int, coalesce(%s::text::timestamptz, wake.now()), %s) slot"""
+
+
+@click.command()
+@click.argument("schedule")
+@dsn_option
+@click.option("--timezone", default="UTC", metavar="ZONE", show_default=True, help="The schedule's IANA zone.")
+@click.option("--after", metavar="TIME", help="Start from this time, read in that zone. Default: now.")
+@limit_option(5, "slots")
+@json_option
+def next(schedule: str, dsn: str | None, timezone: str, after: str | None, limit: int, as_json: bool) -> None:
+    """Preview a schedule's next slots.
+
+    Quote the schedule, or the shell will expand its stars.
+
+    \b
+    Examples:
+      pgwake next '*/15 9-17 * * MON-FRI' --timezone Europe/Berlin
+      pgwake next 'every 90 seconds' -n 3 --after '2027-03-28 01:58'
+    """
+    with _query.transaction(dsn) as conn:
+        conn.execute("select wake._check_zone(%s)", [timezone])
+        conn.execute("select pg_catalog.set_config('timezone', %s, true)", [timezone])
+        slots = _query.rows(conn, _SLOTS, schedule, limit, after, timezone)
+    if as_json:
+        _query.show_json([row["slot"] for row in slots])
+    else:
+        _query.show("\n".join(f"{row['weekday']} {table.time(row['slot'])}" for row in slots))

@@ -1,0 +1,29 @@
+"""`pgwake why`"""
+
+import click
+
+from pgwake.cli import _query
+from pgwake.cli._options import dsn_option, json_option
+from pgwake.errors import printable
+
+
+@click.command()
+@click.argument("job")
+@dsn_option
+@json_option
+def why(job: str, dsn: str | None, as_json: bool) -> None:
+    """Say why a job is not running, and when it will.
+
+    JOB is a name or an id.
+
+    \b
+    Examples:
+      pgwake why nightly-report
+      pgwake why 42 --json
+    """
+    with _query.transaction(dsn) as conn:
+        [answer] = _query.rows(conn, "select wake._job_id(%s) as job_id, wake.why(%s::text)", job, job)
+    if as_json:
+        _query.show_json(answer)
+    else:
+        _query.show(printable(answer["why"]))

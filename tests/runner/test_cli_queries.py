@@ -1,0 +1,167 @@
+"""status, why, runs, requeue, next and check."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+from psycopg.conninfo import make_conninfo
+
+from pgwake import cli
+from pgwake.table import duration, table
+
+
+@pytest.fixture
+def command(db, monkeypatch, capsys):
+    """Runs `pgwake` in this process, which is quicker. Returns its exit status, output and complaint."""
+    monkeypatch.setenv("PGWAKE_DSN", db.dsn)
+    monkeypatch.setenv("PGTZ", "UTC")
+    monkeypatch.setenv("PGDATESTYLE", "German")
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["pgwake", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        out, err = capsys.readouterr()
+        return (1, out, stop.value.code) if isinstance(stop.value.code, str) else (stop.value.code, out, err)
+
+    return run
+
+
+@pytest.fixture
+def report(db, clock):
+    """A daily job that failed, and succeeded on its retry."""
+    job = db.insert(name="report", schedule="0 9 * * *", next_due_at=clock.now)
+    db.sweep(error="disk full\nDETAIL: very")
+    clock.advance("10 s")
+    [run] = db.scan()
+    clock.advance("1.5 s")
+    db.finish(run, output="42 rows")
+    return job
+
+
+def test_status_is_a_table_or_json(command, report):
+    assert command("status") == (
+        0,
+        "JOB ID  NAME    SCHEDULE   STATE    NEXT RUN AT             LAST RUNS  USUAL DURATION\n"
+        "1       report  0 9 * * *  waiting  2027-01-04 09:00:00+00  ✗✓         1.5s\n",
+        "",
+    )
+    [job] = json.loads(command("status", "--json")[1])
+    assert (job["next_run_at"], job["usual_duration"]) == ("2027-01-04T09:00:00+00:00", 1.5)
+
+
+def test_status_puts_recurring_jobs_first_and_says_when_there_are_more(db, command, report):
+    db.insert(name="a one-off")
+
+    _, out, err = command("status", "-n", "1", "--json")
+
+    assert [job["name"] for job in json.loads(out)] == ["report"]
+    assert "Raise --limit" in err
+
+
+def test_why_prints_the_databases_answer(db, command, report):
+    answer = db.value("select wake.why('report')")
+
+    assert command("why", "report") == (0, answer + "\n", "")
+    assert json.loads(command("why", "1", "--json")[1]) == {"job_id": 1, "why": answer}
+
+
+def test_runs_lists_the_newest_first(db, command, report):
+    db.insert()
+    db.scan()
+
+    assert command("runs", "report")[1] == (
+        "ID  JOB     CAUSE     ATTEMPT  STATUS     STARTED AT              DURATION  ERROR\n"
+        "2   report  retry     2        succeeded  2027-01-04 08:00:10+00  1.5s\n"
+        "1   report  schedule  1        failed     2027-01-04 08:00:00+00  0ms       disk full\n"
+    )
+    latest = json.loads(command("runs", "--json", "-n", "2")[1])
+    assert [(run["status"], run["output"]) for run in latest] == [("running", None), ("succeeded", "42 rows")]
+
+
+@pytest.mark.parametrize("job", ["report", "1"])
+def test_runs_finds_the_history_of_a_deleted_job(db, command, report, job):
+    db.execute("delete from wake.jobs")
+
+    assert len(json.loads(command("runs", job, "--json")[1])) == 2
+
+
+def test_requeue_says_where_the_job_now_stands(db, clock, command, report):
+    assert command("requeue", "report")[1].endswith("as a requeue, and is next in line.\n")
+    assert [run.cause for run in db.sweep()] == ["requeue"]
+    clock.advance("1 day")
+    assert "No live runner" in json.loads(command("requeue", "1", "--json")[1])["why"]
+
+
+def test_next_previews_in_the_schedules_zone(command):
+    arguments = ["next", "30 2 * * *", "--timezone", "Europe/Berlin", "--after", "2027-03-27 02:00", "-n", "2"]
+
+    assert command(*arguments)[1] == "Sat 2027-03-27 02:30:00+01\nSun 2027-03-28 03:00:00+02\n"
+    assert json.loads(command(*arguments, "--json")[1]) == ["2027-03-27T02:30:00+01:00", "2027-03-28T03:00:00+02:00"]
+
+
+def test_mistakes_get_one_line_with_the_cause_and_the_fix(db, new_db, command, member):
+    db.insert(name="off", enabled=False)
+    for arguments, complaint in [
+        (["why", "nope"], 'job "nope" does not exist. Give a name or an id'),
+        (["runs", "'; --"], "does not exist"),
+        (["why", "\udcff"], "not valid UTF-8"),
+        (["requeue", "off"], "First select wake.resume(1)"),
+        (["requeue", "off", "--dsn", member("read").dsn], "permission denied"),
+        (["next", "0 25 * * *"], "Hours run from 0 to 23"),
+        (["next", "@daily", "--timezone", "EST"], "not an IANA name"),
+        (["next", "@daily", "--after", "soon"], '"soon"'),
+        (["status", "--dsn", new_db().dsn], "Run: pgwake migrate"),
+    ]:
+        status, out, err = command(*arguments)
+        assert (status, out) == (1, "")
+        assert complaint in err
+        assert "\n" not in err
+
+
+def test_a_jobs_text_cannot_drive_the_terminal(db, clock, command):
+    db.insert(name="a\x1b[2J\x9b\nb\u202e", max_retries=0)
+    db.sweep(error="\x1b]0;title\x07\x9b")
+
+    for arguments in (["status"], ["runs"], ["why", "1"], ["check"], ["check", "--json"], ["requeue", "1"]):
+        out = command(*arguments)[1]
+        assert "[2J" in out
+        assert all(line.isprintable() for line in out.split("\n"))
+
+
+def test_check_exits_0_when_well_1_on_problems_and_2_when_it_cannot_connect(db, pgwake, tmp_path):
+    well = pgwake("check")
+    db.insert(name="report")
+    unwell = pgwake("check")
+    nowhere = pgwake("check", "--dsn", make_conninfo(host=str(tmp_path), password="hunter2"))
+
+    assert (well.returncode, well.stdout) == (0, "All is well.\n")
+    assert (unwell.returncode, unwell.stdout) == (
+        1,
+        'no_runner: job report: no live runner serves kind "sql" in queue "default"\n  pgwake run\n',
+    )
+    assert nowhere.returncode == 2
+    assert "cannot connect" in nowhere.stderr
+    assert "hunter2" not in nowhere.stderr
+
+
+def test_check_cuts_a_long_list_short_unless_it_is_json(db, command):
+    db.execute("insert into wake.jobs (command) select 'select 1' from generate_series(1, 50)")
+
+    assert len(command("check")[1].splitlines()) == 21
+    assert len(json.loads(command("check", "--json")[1])) == 50
+    assert command("check", "--dsn", "not a dsn")[0] == 2
+
+
+def test_status_prints_on_a_terminal_without_unicode(pgwake, report):
+    assert " x+ " in pgwake("status", env={"PYTHONIOENCODING": "latin-1"}).stdout
+
+
+@pytest.mark.parametrize("name", ["status", "why", "runs", "requeue", "next", "check", "run"])
+def test_help_has_examples(name):
+    assert f"    pgwake {name}" in CliRunner().invoke(cli.pgwake, [name, "--help"]).output.partition("Examples:")[2]
+
+
+def test_tables_align_wide_characters_and_cut_long_cells():
+    assert table([{"a": "日本", "b": "x" * 99}], ["a", "b"]) == f"A     B\n日本  {'x' * 57}..."
+    assert [duration(seconds) for seconds in (0.012, 59, 61, 3720)] == ["12ms", "59.0s", "1m01s", "1h02m"]
