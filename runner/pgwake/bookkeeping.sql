@@ -1,11 +1,22 @@
 -- Runs first in every migration: takes the lock, and makes the schema and yoyo's four tables, as yoyo 9 would.
 -- The lock ends with the transaction, so a killed migration leaves none behind.
 do $$
+declare
+  installer name;
 begin
   if current_setting('server_version_num')::int < 140000 then
     raise exception 'pgwake needs PostgreSQL 14 or later, and this is %', current_setting('server_version');
   end if;
   perform pg_advisory_xact_lock(x'77616b65'::int, 0);  -- "wake"
+
+  -- An upgrade acts as the installer, who could not later replace objects that a superuser had made.
+  select tableowner into installer from pg_catalog.pg_tables where schemaname = 'wake' and tablename = 'jobs';
+  if not pg_has_role(installer, 'member') then
+    raise exception 'schema "wake" was installed by role %', to_json(installer)
+      using errcode = 'insufficient_privilege', hint = 'Migrate as that role, or as a member of it.';
+  elsif installer <> current_user then
+    perform set_config('role', installer, true);
+  end if;
 
   -- Asking the catalog, where a cached name lookup could miss what the lock's last holder made.
   if not exists (select from pg_catalog.pg_namespace where nspname = 'wake') then

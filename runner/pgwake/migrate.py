@@ -9,8 +9,7 @@ from yoyo import read_migrations
 from yoyo.backends import PostgresqlPsycopgBackend
 
 from pgwake import schema
-
-BOOKKEEPING = Path(__file__).with_name("bookkeeping.sql")
+from pgwake.errors import Error
 
 
 class _Backend(PostgresqlPsycopgBackend):  # type: ignore[misc]
@@ -28,7 +27,23 @@ def applied_migrations(conn: psycopg.Connection[Any]) -> set[str]:
     return {name for (name,) in conn.execute("select migration_id from wake._yoyo_migration")}
 
 
-def migrate(conn: psycopg.Connection[Any]) -> list[str]:
+def _has_cron(conn: psycopg.Connection[Any]) -> bool:
+    return conn.execute(f"select where {schema.HAS_CRON}").rowcount == 1
+
+
+def check(conn: psycopg.Connection[Any], *, pg_cron: bool = False) -> None:
+    """Raise unless `migrate` has nothing to do."""
+    applied = applied_migrations(conn)
+    schema.refuse_newer(applied)
+    schema.require_current(applied)
+    loaded = conn.execute("select pg_catalog.obj_description('wake._yoyo_version'::regclass, 'pg_class')").fetchone()
+    if loaded != (schema.stamp(),):
+        raise Error("the functions in schema wake are not this version's. Run: pgwake migrate")
+    if pg_cron and not _has_cron(conn):
+        raise Error("pgwake's schema cron is not installed. Run: pgwake migrate --pg-cron")
+
+
+def migrate(conn: psycopg.Connection[Any], *, pg_cron: bool = False) -> list[str]:
     """Apply what is pending and load sql/. Returns the names of the migrations that were applied."""
     with conn.transaction():
         conn.execute(
@@ -36,7 +51,7 @@ def migrate(conn: psycopg.Connection[Any]) -> list[str]:
             "set local statement_timeout = 0; set local lock_timeout = 0;"
             "set local idle_in_transaction_session_timeout = '1min'"
         )
-        conn.execute(BOOKKEEPING.read_bytes())
+        conn.execute(schema.BOOKKEEPING.read_bytes())
         schema.refuse_newer(applied_migrations(conn))
 
         backend = _Backend(conn)
@@ -46,4 +61,8 @@ def migrate(conn: psycopg.Connection[Any]) -> list[str]:
             backend.mark_one(migration, log=False)
         for file in schema.sql_files():
             conn.execute(file.read_bytes())
+        if pg_cron or _has_cron(conn):
+            for file in schema.cron_files():
+                conn.execute(file.read_bytes())
+        conn.execute(f"comment on table wake._yoyo_version is '{schema.stamp()}'")
     return [migration.id for migration in pending]

@@ -1,5 +1,6 @@
 """The database's side of the package: the migrations and the files of sql/."""
 
+import hashlib
 from collections.abc import Set
 from pathlib import Path
 
@@ -7,6 +8,13 @@ from pgwake.errors import Error, printable
 
 _PACKAGE = Path(__file__).resolve().parent
 ROOT = _PACKAGE / "_database" if (_PACKAGE / "_database").is_dir() else _PACKAGE.parent.parent
+BOOKKEEPING = _PACKAGE / "bookkeeping.sql"
+
+# True where schema cron is ours. It reads the catalog, since a name lookup fails in a schema that is closed to us.
+HAS_CRON = (
+    "exists (select from pg_catalog.pg_proc"
+    " where proname = '_pgwake_access' and pronamespace = pg_catalog.to_regnamespace('cron'))"
+)
 
 
 def _files(folder: str) -> list[Path]:
@@ -23,6 +31,17 @@ def migration_files() -> list[Path]:
 def sql_files() -> list[Path]:
     """In load order."""
     return _files("sql")
+
+
+def cron_files() -> list[Path]:
+    """The optional schema cron, in load order."""
+    return _files("sql/pg_cron")
+
+
+def stamp() -> str:
+    """Names this version of sql/. A load leaves it as the comment on wake._yoyo_version."""
+    text = "".join(file.read_text(encoding="utf-8") for file in [*sql_files(), *cron_files()])
+    return f"pgwake sql {hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 
 def pending(applied: Set[str]) -> list[str]:

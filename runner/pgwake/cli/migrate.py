@@ -2,15 +2,16 @@
 
 import click
 
-from pgwake import connection, schema
+from pgwake import connection
 from pgwake import migrate as migrations
 from pgwake.cli._options import dsn_option
 
 
 @click.command()
 @dsn_option
-@click.option("--check", is_flag=True, help="Change nothing, and exit 1 if a migration is pending.")
-def migrate(dsn: str | None, check: bool) -> None:
+@click.option("--check", is_flag=True, help="Change nothing, and exit 1 if anything is pending.")
+@click.option("--pg-cron", is_flag=True, help="Also install schema cron, with pg_cron's functions and views.")
+def migrate(dsn: str | None, check: bool, pg_cron: bool) -> None:
     """Install or upgrade schema wake, in one transaction.
 
     \b
@@ -20,10 +21,8 @@ def migrate(dsn: str | None, check: bool) -> None:
     """
     with connection.connect(dsn) as conn:
         if check:
-            applied = migrations.applied_migrations(conn)
-            schema.refuse_newer(applied)
-            schema.require_current(applied)
+            migrations.check(conn, pg_cron=pg_cron)
         else:
-            for name in migrations.migrate(conn):
+            for name in migrations.migrate(conn, pg_cron=pg_cron):
                 click.echo(f"Applied {name}.")
-    click.echo("Schema wake is up to date.")
+    click.echo("Schemas wake and cron are up to date." if pg_cron else "Schema wake is up to date.")
