@@ -1,0 +1,108 @@
+"""Turns a crontab's entries into shell jobs."""
+
+from pgwake.errors import Error
+from pgwake.importing import crontab_names, host, schedules
+from pgwake.importing.crontab_file import Crontab, Entry
+from pgwake.importing.plan import Connection, Plan, Value, upsert
+
+
+def refuse_user_column(crontab: Crontab) -> None:
+    for entry in crontab.entries:
+        if host.starts_with_a_user(entry.command):
+            raise Error(
+                f"line {entry.line}: {entry.command.split()[0]!r} looks like a user column. "
+                "Give --system if it is one, or --no-system if it is the command."
+            )
+
+
+def _args(entry: Entry) -> dict[str, object]:
+    args = {
+        "env": entry.variables,
+        "shell": entry.variables.get("SHELL"),
+        "cwd": entry.variables.get("HOME") or "~",
+        "stdin": entry.stdin,
+        "user": entry.user,
+    }
+    return {key: value for key, value in args.items() if value}
+
+
+def _statement(name: str, entry: Entry, schedule: str, timezone: str) -> str:
+    row: dict[str, Value] = {
+        "name": name,
+        "schedule": schedule,
+        "timezone": timezone,
+        "kind": "shell",
+        "command": entry.command,
+        "args": _args(entry),
+        "queue": entry.user or "default",
+        "max_retries": 0,
+    }
+    return upsert(row, updated=["timezone", "command", "args"])
+
+
+def _refuse_twins(conn: Connection, label: str, lines: dict[str, Entry]) -> None:
+    """A file that has moved gets another label, and each of its lines would then run twice."""
+    twin = conn.execute(
+        "select split_part(name, ':', 1), split_part(name, ':', 2) from wake.jobs"
+        " where kind = 'shell' and split_part(name, ':', 2) = any(%s)"
+        " order by split_part(name, ':', 1) = %s desc, name limit 1",
+        [list(lines), label],
+    ).fetchone()
+    if twin and twin[0] != label:
+        raise Error(
+            f"line {lines[twin[1]].line} was already imported under the name {twin[0]!r}. If this is the same "
+            f"crontab, give that as --name; if it is another, give --name {label}."
+        )
+
+
+def _imported_before(conn: Connection, label: str) -> list[str]:
+    query = (
+        "select name from wake.jobs where kind = 'shell' and owner = current_user and schedule is not null"
+        " and starts_with(name, %s) and name ~ %s order by name"
+    )
+    return [name for (name,) in conn.execute(query, [f"{label}:", f"^[^:]+:{crontab_names.OF_A_LINE}$"])]
+
+
+def _advice(conn: Connection, entries: list[Entry]) -> list[str]:
+    [(owner,)] = conn.execute("select quote_ident(current_user)")
+    users = sorted({entry.user for entry in entries if entry.user})
+    runners = [f"  as the user {user}: pgwake run --allow shell --no-sql --queue '{user}'" for user in users]
+    return [
+        "The jobs are enabled. Remove their lines from cron as you start a runner on this host, or they run twice:",
+        *(runners or ["  as the crontab's user: pgwake run --allow shell --queue default"]),
+        f"A shell job's owner must be a member of the runner's role. These belong to {owner}, so log in as that role.",
+    ]
+
+
+def plan(conn: Connection, crontab: Crontab, *, label: str, label_was_given: bool, timezone: str, prune: bool) -> Plan:
+    schedules.check_zone(conn, timezone)
+    lines = dict(zip(crontab_names.names(crontab.entries), crontab.entries, strict=True))
+    result, warnings = Plan(), list(crontab.warnings)
+    for name, entry in lines.items():
+        zone = entry.variables.get("CRON_TZ") or timezone
+        try:
+            schedule, warning = schedules.carry_over(conn, entry.schedule, zone)
+        except schedules.CannotCarryOver as reason:
+            warnings.append((entry.line, f"not imported: {reason}"))
+            continue
+        except Error as error:
+            raise Error(f"line {entry.line}: {error}") from None
+        if warning:
+            warnings.append((entry.line, warning))
+        if entry.user:
+            warnings.append(
+                (entry.line, f"pgwake cannot switch to user {entry.user}: the job is in that user's queue.")
+            )
+        result.upserts[f"{label}:{name}"] = (f"line {entry.line}", _statement(f"{label}:{name}", entry, schedule, zone))
+    result.warnings = [f"line {line}: {warning}" for line, warning in sorted(warnings)]
+
+    if not label_was_given:
+        _refuse_twins(conn, label, lines)
+    gone = [name for name in _imported_before(conn, label) if name not in result.upserts]
+    if prune:
+        result.removals = gone
+    else:
+        result.warnings += [f"the line of job {name} has left the file. --prune removes the job." for name in gone]
+    if result.upserts:
+        result.advice = _advice(conn, crontab.entries)
+    return result

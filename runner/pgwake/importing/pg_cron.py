@@ -1,0 +1,144 @@
+"""Copies the jobs of a real pg_cron installation."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import psycopg
+from psycopg.rows import class_row
+
+from pgwake import schema
+from pgwake.errors import Error
+from pgwake.importing import schedules
+from pgwake.importing.plan import Connection, Plan, Value, upsert
+from pgwake.quoting import literal
+
+
+class Job(NamedTuple):
+    jobid: int
+    jobname: str | None
+    schedule: str
+    command: str
+    nodename: str
+    database: str
+    username: str
+    active: bool
+
+
+def _jobs(source: Connection) -> list[Job]:
+    if source.execute(f"select where to_regclass('cron.job') is null or {schema.HAS_CRON}").rowcount:
+        raise Error(
+            f"pg_cron is not installed in database {source.info.dbname!r}. "
+            "Give --from the database that cron.database_name names."
+        )
+    query = (  # before version 1.3, jobs had no names
+        "select jobid, to_jsonb(job) ->> 'jobname' as jobname, schedule, command, nodename, database, username, active"
+        " from cron.job order by jobid"
+    )
+    return source.cursor(row_factory=class_row(Job)).execute(query).fetchall()
+
+
+def _timezone(source: Connection, warnings: list[str]) -> str:
+    try:
+        [(zone, ignored)] = source.execute(
+            "select current_setting('cron.timezone', true), array_agg(name) = '{cron.database_name}'"
+            " from pg_settings where name in ('cron.database_name', 'cron.timezone')"
+        )
+    except psycopg.errors.InsufficientPrivilege:
+        raise Error("this role may not read cron.timezone. Give its value as --timezone; the default is GMT.") from None
+    if zone and ignored:
+        warnings.append(f"cron.timezone is {zone!r}, but pg_cron before 1.5 ignores it. --timezone would apply it.")
+    return str(zone) if zone and zone != "GMT" and not ignored else "UTC"
+
+
+def _name(job: Job, uses: Counter[str | None]) -> str:
+    """pg_cron's names are optional, may be numbers, and are unique only for each user."""
+    if not job.jobname:
+        return f"pg_cron:{job.jobid}"
+    if uses[job.jobname] > 1 or job.jobname.isdigit():
+        return f"{job.username}:{job.jobname}"
+    return job.jobname
+
+
+def _check_place(job: Job, database: str) -> None:
+    if job.database != database:
+        raise Error(f"it runs in database {job.database!r}. Import into that one, or give its name as --database.")
+    if job.nodename not in ("", "localhost", "127.0.0.1", "::1") and not job.nodename.startswith("/"):
+        raise Error(f"it runs on the server {job.nodename!r}. Install pgwake there, and schedule it there.")
+    if not job.command.strip():
+        raise Error("its command is empty.")
+
+
+def _refuse_clash(target: Connection, name: str, job: Job, schedule: str) -> None:
+    """A disabled job is an earlier import that waits for the cut-over. One that is in use is not overwritten."""
+    query = (
+        "select from wake.jobs"
+        " where name = %s and (enabled or schedule is null) and (schedule, command) is distinct from (%s, %s)"
+    )
+    if target.execute(query, [name, schedule, job.command]).rowcount:
+        raise Error(f"job {job.jobid}: wake.jobs has a different job named {name!r}. Rename or unschedule one of them.")
+
+
+def _steps(jobs: dict[str, Job], enable: bool) -> list[str]:
+    active = {name: job for name, job in jobs.items() if job.active}
+    owners = sorted({job.username for job in jobs.values()})
+    ids = ", ".join(str(job.jobid) for job in active.values()) or "null"
+    names = ", ".join(map(literal, active)) or "null"
+    return [
+        "The jobs are enabled, and run twice until you have done step 3." if enable else "New jobs are disabled.",
+        "To cut over:",
+        "1. A job runs logged in as its owner, and records its own result. Put each owner's password in the runner's",
+        "   ~/.pgpass, and as the role that installed pgwake:",
+        *(f"     select wake.grant_access({literal(owner)}, 'write');" for owner in owners),
+        "2. Start a runner: pgwake run",
+        "3. In pg_cron's database, stop these jobs:",
+        f"     select cron.alter_job(jobid, active => false) from cron.job where jobid in ({ids});",
+        "4. In pgwake's database, enable those that were active:",
+        f"     update wake.jobs set enabled = true where name in ({names});",
+        "5. When pg_cron has no job left that you need, drop the extension. If migrations, dashboards or jobs use",
+        "   schema cron, then run: pgwake migrate --pg-cron",
+    ]
+
+
+def plan(source: Connection, target: Connection, *, database: str | None, timezone: str | None, enable: bool) -> Plan:
+    result = Plan()
+    jobs = _jobs(source)
+    if source.execute("select where row_security_active('cron.job')").rowcount:
+        result.warnings.append("pg_cron shows this role only its own jobs. To copy all, connect as a superuser.")
+    timezone = timezone or _timezone(source, result.warnings)
+    schedules.check_zone(target, timezone)
+    [(here,)] = target.execute("select current_database()")
+    database = database or here
+
+    uses = Counter(job.jobname for job in jobs if job.database == database)
+    copied: dict[str, Job] = {}
+    for job in jobs:
+        origin = f"job {job.jobid}" + (f" ({job.jobname})" if job.jobname else "")
+        try:
+            _check_place(job, database)
+            schedule, warning = schedules.carry_over(target, job.schedule, timezone)
+        except Error as reason:
+            result.warnings.append(f"{origin}: not imported: {reason}")
+            continue
+        if warning:
+            result.warnings.append(f"{origin}: {warning}")
+        name = _name(job, uses)
+        if name in copied:
+            raise Error(f"jobs {copied[name].jobid} and {job.jobid} would both be named {name!r}. Rename one.")
+        if job.jobname and name != job.jobname:
+            result.warnings.append(f"{origin}: named {name!r}, since a name must be unique and not a number.")
+        _refuse_clash(target, name, job, schedule)
+        row: dict[str, Value] = {
+            "name": name,
+            "schedule": schedule,
+            "timezone": timezone,
+            "command": job.command,
+            "owner": job.username,
+            "enabled": enable and job.active,
+            "max_retries": 0,
+        }
+        updated = ["schedule", "timezone", "command", *(["enabled"] if row["enabled"] else [])]
+        result.upserts[name] = (origin, upsert(row, updated))
+        copied[name] = job
+    if copied:
+        result.advice = [f"Schedules are read in the time zone {timezone}.", *_steps(copied, enable)]
+    return result

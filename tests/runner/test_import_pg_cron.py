@@ -1,0 +1,162 @@
+"""`pgwake import pg-cron`, from the real extension where it matters, and else from a copy of its table."""
+
+import re
+
+import pytest
+from psycopg.conninfo import make_conninfo
+
+from pgwake import Error
+from pgwake.script import script
+from support.importing import run_import
+from support.installs import psql
+from support.pg_cron import BACKWARDS, READ_ALIKE, READ_DIFFERENTLY, real_pg_cron
+
+
+@pytest.fixture
+def add(db):
+    """Adds a job to a table shaped like pg_cron's."""
+    db.execute("""
+        create schema cron;
+        create table cron.job (
+          jobid bigserial, schedule text, command text, nodename text default 'localhost',
+          database text default current_database(), username text default current_user, active boolean default true,
+          jobname text)""")
+
+    def add(**values):
+        values = {"schedule": "0 3 * * *", "command": "select 1"} | values
+        marks = ", ".join(["%s"] * len(values))
+        db.execute(f"insert into cron.job ({', '.join(values)}) values ({marks})", *values.values())
+
+    return add
+
+
+def jobs(db, columns):
+    return db.rows(f"select {columns} from wake.jobs order by id")
+
+
+def test_the_printed_steps_cut_a_real_installation_over(pgwake):
+    with real_pg_cron(**{"cron.timezone": "Asia/Tokyo"}) as real:
+        real.execute("""
+            create role alice login;
+            grant usage on schema cron to alice;
+            select cron.schedule_in_database('six', '0 3 * * * *', 'select current_user', null, 'alice');
+            select cron.schedule_in_database('paused', '@daily', 'select 1', null, active => false);
+            select cron.schedule_in_database('elsewhere', '@daily', 'select 1', 'template1')""")
+        real.execute(script())
+        ignores_zone = real.value("select extversion < '1.5' from pg_extension where extname = 'pg_cron'")
+        zone = "UTC" if ignores_zone else "Asia/Tokyo"
+
+        result = pgwake("import", "pg-cron", "--dsn", real.dsn)
+
+        assert jobs(real, "name, schedule, timezone, owner, enabled, max_retries") == [
+            ("six", "0 3 * * *", zone, "alice", False, 0),
+            ("paused", "@daily", zone, "postgres", False, 0),
+        ]
+        assert "job 1 (six): schedule '0 3 * * * *' is imported as '0 3 * * *'" in result.stderr
+        assert "job 3 (elsewhere): not imported: it runs in database 'template1'" in result.stderr
+
+        real.execute("".join(re.findall(r"(?m)^     (.*;)$", result.stderr)))
+        assert real.column("select jobname from cron.job where active") == ["elsewhere"]
+        assert real.column("select name from wake.jobs where enabled") == ["six"]
+
+        as_alice = ("--from", make_conninfo(real.dsn, user="alice"), "--timezone", zone)
+        assert "only its own jobs" in run_import(real, "pg-cron", *as_alice).stderr
+
+        real.execute("drop extension pg_cron; select wake.requeue('six')")
+        assert pgwake("migrate", "--pg-cron", "--dsn", real.dsn).returncode == 0
+        pgwake.sweep("--dsn", real.dsn)
+        assert real.rows("select username, status from cron.job_run_details") == [("alice", "succeeded")]
+
+
+def test_nothing_fires_until_enable_and_an_inactive_job_never_does(db, add, clock):
+    add(jobname="active")
+    add(jobname="inactive", active=False)
+    run_import(db, "pg-cron")
+    clock.advance("2 days")
+    assert db.scan() == []
+
+    run_import(db, "pg-cron", "--enable")
+    assert db.scan() == []
+    clock.advance("1 day")
+    assert [run.name for run in db.scan()] == ["active"]
+
+
+def test_importing_again_changes_nothing_and_does_not_disable(db, add):
+    add()
+    add(jobname="named")
+    run_import(db, "pg-cron", "--enable")
+    before = db.rows("select to_jsonb(jobs) from wake.jobs order by id")
+
+    assert "2 unchanged" in run_import(db, "pg-cron").stderr
+    assert db.rows("select to_jsonb(jobs) from wake.jobs order by id") == before
+
+
+def test_jobs_come_from_another_database_in_its_zone(db, add, new_db, template):
+    add()
+    db.execute(f"alter database {db.conn.info.dbname} set cron.timezone = 'Europe/Berlin'")
+    target = new_db(f"template {template}")
+
+    assert "--database" in run_import(target, "pg-cron", "--from", db.dsn).stderr
+    run_import(target, "pg-cron", "--from", db.dsn, "--database", db.conn.info.dbname)
+
+    assert jobs(target, "name, timezone") == [("pg_cron:1", "Europe/Berlin")]
+
+
+def test_schedules_keep_their_real_meaning_or_are_reported(db, add):
+    left_out = [*BACKWARDS, "@reboot", "0 0 30 2 *", "nonsense"]
+    for written in [*READ_DIFFERENTLY, *READ_ALIKE, *left_out]:
+        add(schedule=written)
+    add(nodename="elsewhere")
+
+    report = run_import(db, "pg-cron").stderr
+
+    assert db.column("select schedule from wake.jobs order by id") == [*READ_DIFFERENTLY.values(), *READ_ALIKE]
+    assert (report.count("is imported as"), report.count("not imported")) == (len(READ_DIFFERENTLY), len(left_out) + 1)
+
+
+def test_names_that_pgwake_cannot_hold_get_their_owner_in_front(db, add, role):
+    one, other = role(), role()
+    for name, owner in [("same", one), ("same", other), ("42", one)]:
+        add(jobname=name, username=owner)
+    run_import(db, "pg-cron")
+    assert jobs(db, "name, owner") == [(f"{one}:same", one), (f"{other}:same", other), (f"{one}:42", one)]
+
+
+def test_a_missing_owner_is_named_and_nothing_is_imported(db, add):
+    add()
+    add(username="long_gone")
+    with pytest.raises(Error, match=r'job 2: owner "long_gone" is not a role.*Nothing was imported'):
+        run_import(db, "pg-cron")
+    assert jobs(db, "id") == []
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_job_that_is_already_there_is_not_overwritten(db, add, installer, enabled):
+    add(jobname="report")
+    owner = {} if enabled else {"owner": installer}
+    job = db.insert(name="report", schedule="@hourly", command="select 'mine'", enabled=enabled, **owner)
+    with pytest.raises(Error, match="'report'"):
+        run_import(db, "pg-cron")
+    assert job.command == "select 'mine'"
+
+
+def test_a_dry_run_changes_nothing_and_its_sql_keeps_any_text(db, add):
+    name, command = "it's\n; drop table cron.job; -- \x1b[2J", "select E'a\\'b', $$ :x $$, '100%'\r\n\t-- é\n\\q"
+    add(jobname=name, command=command)
+
+    result = run_import(db, "pg-cron", "--dry-run")
+
+    assert jobs(db, "id") == []
+    assert all(line.isprintable() for line in result.output.split("\n"))
+    assert psql(db.dsn, result.stdout).returncode == 0
+    assert jobs(db, "name, command") == [(name, command)]
+    assert db.value("select count(*) from cron.job") == 1
+
+
+def test_a_database_without_the_extension_is_named(new_db):
+    db = new_db()
+    db.execute(script())
+    for _ in ("without schema cron", "with ours"):
+        with pytest.raises(Error, match=r"pg_cron is not installed in database .* --from"):
+            run_import(db, "pg-cron")
+        db.execute(script(pg_cron=True))
