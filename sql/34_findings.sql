@@ -138,11 +138,13 @@ begin
     select * from wake._own_findings(only_job, moment)
     union all
     -- The wait counts from the job's last change: it may have been running, or paused, when it came due.
-    select 'overdue', w.id from waiting w join routes r using (kind, queue, owner, in_server)
+    -- Counting stops early, since a huge backlog is just when the metrics must answer.
+    (select 'overdue', w.id from waiting w join routes r using (kind, queue, owner, in_server)
     where exists (select from routes where first_start < moment - patience)
       and not exists (select from wake.settings where paused)
       and w.start < moment - interval '1 minute' and w.start < moment - r.patience and w._run_id is null
       and w.updated_at not between moment - r.patience and moment and isfinite(w.next_due_at)
+    limit 10000)
     union all
     select 'clock_jump', w.id from waiting w join schedules s using (schedule, timezone)
     where exists (select from schedules where last_write > moment + interval '1 minute')

@@ -20,8 +20,9 @@ language sql stable as $$
          case when t.oid is null then 'pgwake migrate'
               else format('alter table wake.jobs enable trigger %I;', t.tgname) end
   from pg_proc p left join pg_trigger t on t.tgfoid = p.oid and t.tgrelid = 'wake.jobs'::regclass
-  where p.pronamespace = 'wake'::regnamespace and p.prorettype = 'trigger'::regtype and starts_with(p.proname, '_')
-    and (t.tgenabled in ('O', 'A')) is not true
+  where p.pronamespace = 'wake'::regnamespace and p.prorettype = 'trigger'::regtype
+    and case when t.oid is not null then t.tgenabled not in ('O', 'A')
+             else starts_with(p.proname, '_on_') or p.proname = '_guard_owner' end
   union all
   select 'sequence_behind', format('the next job would get id %s, but ids up to %s are in use', s.next_id, j.highest),
          'select setval(''wake.jobs_id_seq'', max(id)) from wake.jobs;'
@@ -130,7 +131,7 @@ begin
          lateral (select job.id, job.name, job from wake.jobs job where job.id = listed.id offset 0) j,
          wake._explain(f.problem, j.job, moment) words
     union all
-    select null, null, problem, format('%s more jobs have this problem', jobs - 1000),
+    select null, null, problem, format('at least %s more jobs have this problem', jobs - 1000),
            'select * from wake.problems; -- again, once those listed are mended'
     from found where jobs > 1000)
   select * from problems order by array_position(wake._problem_codes(), problem), job_id;

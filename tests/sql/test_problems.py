@@ -327,13 +327,13 @@ def test_every_code_has_a_test_of_its_name(db):
     assert [code for code in codes if f"test_{code}" not in globals()] == []
 
 
-def test_a_flood_is_listed_in_part_and_counted_in_full(db):
+def test_a_flood_is_listed_in_part_and_the_rest_is_counted(db):
     db.execute("insert into wake.jobs (command) select 'select 1' from generate_series(1, 1200)")
 
     rows = db.rows("select * from wake.problems")
 
     assert len(rows) == 1001
-    assert (rows[-1].job_id, rows[-1].detail) == (None, "200 more jobs have this problem")
+    assert (rows[-1].job_id, rows[-1].detail) == (None, "at least 200 more jobs have this problem")
 
 
 def test_no_row_is_silent_or_breaks_the_diagnosis_however_bad(db, clock, member):
