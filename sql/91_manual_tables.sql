@@ -96,7 +96,8 @@ begin
                     select attnum, attname from pg_attribute
                     where attrelid = c.oid and attnum > 0 and not attisdropped
                       and not starts_with(c.relname, '_')) a (attnum, attname)
-      where c.relnamespace = 'wake'::regnamespace and c.relkind in ('r', 'v') and pg_has_role(c.relowner, 'usage'))
+      where c.relnamespace = 'wake'::regnamespace and c.relkind in ('r', 'v') and pg_has_role(c.relowner, 'usage')
+        and strpos(c.relname, 'yoyo') = 0)  -- the installer's own tables
     select case when o.attnum > 0 then format('comment on column wake.%I.%I is %L', o.relname, o.attname, new.comment)
                 else format('comment on %s wake.%I is %L', case o.relkind when 'r' then 'table' else 'view' end,
                             o.relname, new.comment) end

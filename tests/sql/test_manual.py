@@ -8,7 +8,7 @@ COMMENTS = """
     from pg_proc where pronamespace = 'wake'::regnamespace
     union all
     select relname, obj_description(oid, 'pg_class')
-    from pg_class where relnamespace = 'wake'::regnamespace and relkind in ('r', 'v') and relname <> 'yoyo_lock'
+    from pg_class where relnamespace = 'wake'::regnamespace and relkind in ('r', 'v') and relname !~ 'yoyo'
     union all
     select attname, col_description(c.oid, attnum)
     from pg_class c join pg_attribute on attrelid = c.oid and attnum > 0
