@@ -71,7 +71,7 @@ begin
          order by w.execute_at, w.id limit depth)
         union all
         (select 2, w.due_at, w.id, w.address, w.version from wake._waiting w
-         where w.kind = route.kind and w.queue = route.queue and w.due_at <= due_by
+         where w.kind = route.kind and w.queue = route.queue and w.due_at > '-infinity' and w.due_at <= due_by
            and (w.execute_at <= moment) is not true
            and (only_owner is null or (w.owner = only_owner and w.runs_in_server))
          order by w.due_at, w.id limit depth)) job

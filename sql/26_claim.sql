@@ -25,15 +25,22 @@ language sql immutable as $$
               when retry_at is not null then 'retry' else 'schedule' end
 $$;
 
--- Logical replication copies rows but not sequences, and a reused run id would keep results from being recorded.
-create or replace view wake._highest_run_id as
+-- A reused run id would let a runner report for another's job. Logical replication copies rows but not sequences,
+-- and a failover can lose claims that runners still hold.
+create or replace view wake._run_ids as
 select greatest((select id from wake.history order by id desc limit 1),
-                (select run_id from wake._leases order by run_id desc limit 1)) as id;
+                (select run_id from wake._leases order by run_id desc limit 1), 0) as highest,
+       exists (select from wake._unbroken where _only_row) as unbroken;
 
-create or replace function wake._mend_run_ids(highest bigint) returns bigint
-language sql as $$
-  select case when highest > coalesce(pg_sequence_last_value('wake.history_id_seq'), 0)
-              then setval('wake.history_id_seq', highest + 1000000) end  -- clear of ids that other scans are drawing
+create or replace function wake._skip_run_ids(highest bigint) returns void
+language plpgsql as $$
+begin
+  -- Well clear of the ids that were lost, and of those that other scans are drawing.
+  perform setval('wake.history_id_seq', greatest(highest, nextval('wake.history_id_seq')) + 1000000);
+  if pg_try_advisory_xact_lock('wake._unbroken'::regclass::oid::int, 0) then
+    insert into wake._unbroken default values on conflict do nothing;
+  end if;
+end
 $$;
 
 -- A job whose slots were all skipped, or whose schedule turns out not to parse, moves on without a run.

@@ -30,15 +30,15 @@ $$;
 -- The settings, and which chores have anything to do. Most scans have none, and one query that says so is several
 -- times cheaper than entering each.
 create or replace function wake._survey(runner_key text, moment timestamptz,
-  out paused boolean, out environment text, out cutoff timestamptz, out highest_run_id bigint, out runs_are_kept boolean,
-  out adopt boolean, out recover boolean, out prune boolean, out note_scan boolean)
+  out paused boolean, out environment text, out cutoff timestamptz, out highest_run_id bigint, out unbroken boolean,
+  out runs_are_kept boolean, out adopt boolean, out recover boolean, out prune boolean, out note_scan boolean)
 language plpgsql as $$
 begin
   select s.paused, s.environment, moment - make_interval(secs => date_part('epoch', s.retention))
   into paused, environment, cutoff from wake.settings s where s._only_row;
   cutoff := coalesce(cutoff, moment - interval '336 hours');
 
-  select (select id from wake._highest_run_id),
+  select ids.highest, ids.unbroken,
          (select true from wake.history where _kept_for is not null order by _kept_for limit 1),
          (select true from wake._unscheduled order by created_at, id limit 1)
            or (select true from wake.jobs where _schedule_error is not null and enabled and next_due_at <= moment
@@ -51,7 +51,8 @@ begin
          -- A busy runner need not write its row on every scan.
          not exists (select from wake.runners r
                      where r._key = runner_key and r.last_scan_at between moment - interval '1 second' and moment)
-  into highest_run_id, runs_are_kept, adopt, recover, prune, note_scan;
+  into highest_run_id, unbroken, runs_are_kept, adopt, recover, prune, note_scan
+  from wake._run_ids ids;
 end
 $$;
 
@@ -91,7 +92,10 @@ begin
       picked := wake._pick(routes, wanted, moment,
                            least(moment, nullif(current_setting('wake.due_by', true), '')::timestamptz), only_owner);
       exit when picked = '{}';
-      survey.highest_run_id := wake._mend_run_ids(survey.highest_run_id);
+      if round = 1 and (not survey.unbroken
+                        or survey.highest_run_id > coalesce(pg_sequence_last_value('wake.history_id_seq'), 0)) then
+        perform wake._skip_run_ids(survey.highest_run_id);
+      end if;
       if survey.runs_are_kept then
         -- These jobs are about to have a newer run than the one that was kept as their latest.
         perform wake._release_kept_runs(array(select j.id from wake.jobs j where j.ctid = any(picked)));

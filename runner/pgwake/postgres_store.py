@@ -1,27 +1,19 @@
 """The runner protocol's SQL, over two connections: one scans and listens, the other reports and renews."""
 
-import asyncio
 import json
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
-
-import psycopg
-from psycopg.errors import Diagnostic
 
 from pgwake import pooler, schema
+from pgwake.channel import Channel, Rows
 from pgwake.connection import Parameters
-from pgwake.errors import ConnectionFailed, from_database
 from pgwake.log import Log
 from pgwake.options import Options
 from pgwake.run import Outcome, Run
 from pgwake.session import Session
 from pgwake.store import Event, Scan
 
-Rows = list[tuple[Any, ...]]
-
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SCHEDULER_EVENT = "WK001"
 
 # Times travel as numbers, which no DateStyle can alter, and are clamped to what Python can hold.
 _SCAN = b"""
@@ -30,65 +22,11 @@ select run_id, job_id, name, kind, command, nullif(args, '{}')::text,
        attempt, cause,
        case when timeout is not null then (least(greatest(extract(epoch from timeout), 0), 1e9) * 1000000)::bigint end,
        owner
-from wake.scan(%b, %d, %b, %b, %b, %b)"""
+from wake.scan(%b, %b, %b, %b, %b)"""
 
 
 def _ids(run_ids: Iterable[int]) -> bytes:
     return b"'{%b}'::bigint[]" % ",".join(map(str, run_ids)).encode()
-
-
-class _Channel:
-    """One connection, opened again whenever it has been lost. Each call is one message and one transaction."""
-
-    def __init__(self, parameters: Parameters, patience: float, on_open: Callable[[Session], Awaitable[None]]) -> None:
-        self._parameters = parameters
-        self._patience = patience
-        self._on_open = on_open
-        self._session: Session | None = None
-        self._turn = asyncio.Lock()
-        # Set in every transaction, since neither the database's defaults nor a pooled session can be relied on.
-        self._preamble = (
-            b"set transaction isolation level read committed; set local statement_timeout = %d;"
-            b"set local client_min_messages = notice;" % int(patience * 1000)
-        )
-
-    async def call(self, script: Callable[[Session], bytes]) -> tuple[Rows, list[Event]]:
-        events = []
-
-        def on_notice(notice: Diagnostic) -> None:
-            if notice.sqlstate == _SCHEDULER_EVENT:
-                events.append(Event(**json.loads(notice.message_detail or "")))
-
-        async with self._turn:
-            try:
-                session = self._session if self._session and not self._session.closed else await self._open()
-                session.on_notice = on_notice
-                async with asyncio.timeout(self._patience * 1.1):
-                    return await session.query(self._preamble + script(session)), events
-            except psycopg.Error as error:
-                if error.sqlstate == "25006":  # now a standby: the next connection may find the primary
-                    self.close()
-                raise from_database(error) from None
-            except TimeoutError:
-                self.close()
-                raise ConnectionFailed(f"PostgreSQL did not answer for {self._patience:g} seconds") from None
-            except asyncio.CancelledError:
-                self.close()
-                raise
-
-    async def _open(self) -> Session:
-        session = self._session = await Session.open(self._parameters)
-        try:
-            async with asyncio.timeout(self._patience + 2):
-                await self._on_open(session)
-        except BaseException:
-            self.close()
-            raise
-        return session
-
-    def close(self) -> None:
-        if self._session:
-            self._session.close()
 
 
 class PostgresStore:
@@ -101,14 +39,13 @@ class PostgresStore:
         self._on_change: Callable[[], None] = lambda: None
         self._hears_notify = not options.once
         self._sweep_start: str | None = None
-        self._scan_literals: list[bytes] = []
         patience = min(max(options.lease / 2, 2), 60)
-        self._scans = _Channel(parameters, patience, self._listen)
-        self._reports = _Channel(parameters, patience, lambda session: asyncio.sleep(0))
+        self._scans = Channel(parameters, patience, self._set_up_scans)
+        self._reports = Channel(parameters, patience)
 
     async def open(self) -> tuple[str, str]:
         """Check the schema, and return the names of the role and the database that were reached."""
-        [(installed, role, database)], _ = await self._scans.call(
+        [(installed, role, database)], _ = await self._reports.call(
             lambda _: (
                 b"select pg_catalog.to_regclass('wake._yoyo_migration') is not null, session_user, "
                 b"pg_catalog.current_database()"
@@ -116,9 +53,8 @@ class PostgresStore:
         )
         applied: Rows = []
         if installed:
-            applied, _ = await self._scans.call(lambda _: b"select migration_id from wake._yoyo_migration")
+            applied, _ = await self._reports.call(lambda _: b"select migration_id from wake._yoyo_migration")
         schema.require_current({name for (name,) in applied})
-        # Open the second connection now: jobs could take the server's last one.
         [(now,)], _ = await self._reports.call(lambda _: b"select pg_catalog.to_json(wake.now())")
         self._sweep_start = now
         return role, database
@@ -130,13 +66,16 @@ class PostgresStore:
     def watch(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
 
-    async def _listen(self, session: Session) -> None:
+    async def _set_up_scans(self, session: Session) -> None:
         options = self._options
-        self._scan_literals = [
-            session.literal(value)
-            for value in (options.name, self._kinds, list(options.queues) or None, options.environment)
-        ]
-        if self._hears_notify and await pooler.is_proxied(session) and await pooler.shares_sessions(self._parameters):
+        if options.once:
+            await self._scans.set(session, [b"wake.due_by = " + session.literal(self._sweep_start)])
+        else:
+            await self._scans.set(session, [b"wake.poll = '%d milliseconds'" % int(options.poll * 1000)])
+        if not self._scans.proxied:
+            await session.query(b"prepare scan (int) as " + self._scan_query(session, b"$1"))
+
+        if self._hears_notify and self._scans.proxied and await pooler.shares_sessions(self._parameters):
             self._hears_notify = False
             self._log.warning(
                 "polling",
@@ -147,16 +86,18 @@ class PostgresStore:
             session.on_news = lambda: self._on_change()
             await session.query(b"listen wake")
 
-    async def scan(self, max_jobs: int) -> Scan:
-        def script(session: Session) -> bytes:
-            if self._options.once:
-                mode = b"set local wake.due_by = %b;" % session.literal(self._sweep_start)
-            else:
-                mode = b"set local wake.poll = '%d milliseconds';" % int(self._options.poll * 1000)
-            name, kinds, queues, environment = self._scan_literals
-            return mode + _SCAN % (name, max_jobs, kinds, queues, self._lease, environment)
+    def _routes(self, session: Session) -> bytes:
+        return session.literal(self._kinds) + b", " + session.literal(list(self._options.queues) or None)
 
-        rows, events = await self._scans.call(script)
+    def _scan_query(self, session: Session, max_jobs: bytes) -> bytes:
+        name, environment = session.literal(self._options.name), session.literal(self._options.environment)
+        return _SCAN % (name, max_jobs, self._routes(session), self._lease, environment)
+
+    async def scan(self, max_jobs: int) -> Scan:
+        count = b"%d" % max_jobs
+        rows, events = await self._scans.call(
+            lambda session: self._scan_query(session, count) if self._scans.proxied else b"execute scan (%b)" % count
+        )
         scan = Scan(events=events)
         for run_id, job_id, name, kind, command, args, slot, attempt, cause, timeout, owner in rows:
             try:
@@ -170,7 +111,7 @@ class PostgresStore:
 
     async def next_scan_in(self) -> float:
         [(seconds,)], _ = await self._scans.call(
-            lambda _: b"select extract(epoch from wake.next_scan_in(%b, %b))" % tuple(self._scan_literals[1:3])
+            lambda session: b"select extract(epoch from wake.next_scan_in(%b))" % self._routes(session)
         )
         return float(seconds)
 

@@ -97,7 +97,7 @@ class Runner:
             if scan.events:
                 continue  # adoption and recovery come in batches, and there may be more
             if len(scan.runs) == wanted:
-                await self._wait_for_a_slot()
+                await self._wait_for_slots()
             elif self._options.once:
                 if not self._slots and not self._news.is_set():
                     break
@@ -136,11 +136,18 @@ class Runner:
             self._slots.start(scan, claimed_at=sent)
             return scan
 
-    async def _wait_for_a_slot(self) -> None:
-        until = time.monotonic() + self._options.poll
-        while not self._free() and self._may_claim > 0 and time.monotonic() < until:
-            self._news.clear()
-            await _wait(self._news, until - time.monotonic())
+    async def _wait_for_slots(self) -> None:
+        """There is a backlog. A scan costs more than a short job, so let a few slots come free before the next."""
+        await self._wait_until_free(1, self._options.poll)
+        await self._wait_until_free(min(self._options.concurrency * 0.7, BATCH), 0.003)
+
+    async def _wait_until_free(self, slots: float, seconds: float) -> None:
+        if self._free() < slots:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while self._free() < slots and self._may_claim > 0:
+                        self._news.clear()
+                        await self._news.wait()
 
     async def _sleep(self, idle_scans: int) -> None:
         try:

@@ -62,6 +62,10 @@ class Session:
     def in_transaction(self) -> bool:
         return self._pgconn.transaction_status != pq.TransactionStatus.IDLE
 
+    @property
+    def standard_strings(self) -> bool:
+        return self._pgconn.parameter_status(b"standard_conforming_strings") != b"off"
+
     def literal(self, value: object) -> bytes:
         return sql.Literal(value).as_bytes(self._conn)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Callable
 
 import psycopg
@@ -27,6 +28,16 @@ _COMMIT = (
 # Cannot run in a transaction block; invalid transaction termination; an enum value used before its commit.
 _NEEDS_NO_TRANSACTION = ("25001", "2D000", "55P04")
 _LEAVES_NO_SESSION_STATE = ("vacuum", "analyze", "analyse", "reindex", "cluster")
+_is_plain = re.compile(r"[A-Za-z0-9 \n]*").fullmatch
+
+
+def _any_encoding(text: str | None) -> bytes:
+    """A literal that reads the same whatever the command did to client_encoding and standard_conforming_strings."""
+    if text is None:
+        return b"null"
+    if _is_plain(text):
+        return b"'%b'" % text.encode()
+    return b"pg_catalog.convert_from(pg_catalog.decode('%b', 'hex'), 'UTF8')" % text.encode().hex().encode()
 
 
 class _Attempt:
@@ -52,18 +63,9 @@ class _Attempt:
         session.send(b";".join([*opening, command.encode()]), self.transcript.result, drop_rows=True)
         await session.wait()
 
-        # In hex, because the command may have changed client_encoding.
-        output = (session.storable(self.transcript.text()) or "").encode().hex().encode()
         tags: list[bytes | None] = []
-        session.send(
-            _COMMIT
-            % (
-                self._run.run_id,
-                b"nullif(pg_catalog.convert_from(pg_catalog.decode('%b', 'hex'), 'UTF8'), '')" % output,
-            )
-            + _RESET,
-            lambda result: tags.append(result.command_status),
-        )
+        closing = _COMMIT % (self._run.run_id, _any_encoding(session.storable(self.transcript.text())))
+        session.send(closing + _RESET, lambda result: tags.append(result.command_status))
         try:
             await session.wait()
         except (psycopg.Error, asyncio.CancelledError) as error:
@@ -151,7 +153,7 @@ class Sql(TaskKind):
     async def _attempt(self, run: Run, session: Session, attempt: _Attempt) -> Outcome:
         command = read_command(run)
         forced = run.args.get("transaction") if isinstance(run.args, dict) else None
-        statements = split(command, session.info.parameter_status("standard_conforming_strings") != "off")
+        statements = split(command, session.standard_strings)
         if self._watch_client is None:
             self._watch_client = await self._try_watching_client(session)
 
