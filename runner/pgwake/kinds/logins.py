@@ -15,7 +15,10 @@ from pgwake.session import Session
 
 _KEEP_IDLE_SECONDS = 60
 # libpq gives no SQLSTATE for a failed login.
-_SERVER_IS_FULL = re.compile("too many (clients|connections)|connection slots are reserved|no more connections allowed")
+_SERVER_IS_FULL = re.compile(
+    "too many (clients|connections)|connection slots are reserved|no more connections allowed"
+    "|Resource temporarily unavailable"  # a Unix socket whose queue of waiting connections is full
+)
 
 
 class Logins:
