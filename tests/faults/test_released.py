@@ -1,0 +1,54 @@
+"""A released migration never changes, and no change to sql/ ships without one: stock yoyo would not load it."""
+
+import shutil
+
+import pytest
+
+from support import released
+
+
+@pytest.fixture
+def tree(tmp_path):
+    """A scratch copy, just released."""
+    for folder in ("sql", "migrations"):
+        shutil.copytree(released.ROOT / folder, tmp_path / folder)
+    released.record(tmp_path)
+    assert released.complaints(tmp_path) == []
+    return tmp_path
+
+
+def append(file, text="-- edited\n"):
+    file.parent.mkdir(exist_ok=True)
+    with file.open("a") as opened:
+        opened.write(text)
+
+
+def test_an_edited_migration_is_caught(tree):
+    append(tree / "migrations/pgwake_0001_tables.sql")
+
+    [complaint] = released.complaints(tree)
+    assert "pgwake_0001_tables.sql was changed" in complaint and "new migration" in complaint
+
+
+@pytest.mark.parametrize("file", ["01_clock.sql", "98_new.sql", "deeper/new.sql"])
+def test_a_change_to_sql_is_caught_until_it_has_a_migration(tree, file):
+    append(tree / "sql" / file)
+    [complaint] = released.complaints(tree)
+    assert "sql/ has changed" in complaint and "Add a migration" in complaint
+
+    append(tree / "migrations/pgwake_9999_reload.sql", "select;\n")
+    [complaint] = released.complaints(tree)
+    assert released.RECORD in complaint
+
+    released.record(tree)
+    assert released.complaints(tree) == []
+
+
+def test_recording_a_new_migration_does_not_hide_an_edit_to_an_old_one(tree):
+    append(tree / "migrations/pgwake_0001_tables.sql")
+    append(tree / "migrations/pgwake_9999_reload.sql", "select;\n")
+
+    released.record(tree)
+
+    [complaint] = released.complaints(tree)
+    assert "pgwake_0001_tables.sql was changed" in complaint
