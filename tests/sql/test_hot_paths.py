@@ -1,0 +1,68 @@
+"""The cost of the engine's calls must not grow with its tables. It is counted in blocks read, never timed."""
+
+import pytest
+
+from support.bulk import add_history, add_jobs
+
+MANY = 30_000  # a full read of any table or index then costs hundreds of blocks
+YESTERDAY = "wake.now() - interval '1 day'"
+CLAIM_AND_FINISH = "select count(*) from wake.finish_many(array(select run_id from wake.scan('test', 10, '{sql}')))"
+
+
+def blocks(db, query):
+    """Of the third call, since the first ones read the catalogs."""
+    for _ in range(3):
+        [explained] = db.value(f"explain (analyze, buffers, format json) {query}")
+    return explained["Plan"]["Shared Hit Blocks"] + explained["Plan"]["Shared Read Blocks"]
+
+
+@pytest.fixture(params=["fresh statistics", "plans made for empty tables"])
+def fill(request, db, clock):
+    for table in ("jobs", "history", "_leases"):
+        db.execute(f"alter table wake.{table} set (autovacuum_enabled = off)")
+    db.execute("vacuum analyze")
+    for error in (None, "no") * 4:
+        db.insert(max_retries=0)
+        db.heartbeat(*db.sweep(error=error))
+        db.execute("select wake.next_scan_in()")
+
+    def fill(**columns):
+        add_jobs(db, MANY, **columns)
+        add_history(db)
+        if request.param == "fresh statistics":
+            db.execute("analyze")
+
+    return fill
+
+
+def test_an_idle_scan_reads_neither_the_jobs_of_the_future_nor_those_due_for_others(db, fill):
+    fill(
+        kind="case when n % 3 = 0 then 'other' else 'sql' end",
+        queue="case when n % 3 = 1 then 'other' else 'default' end",
+        next_due_at=f"case when n % 3 = 2 then wake.now() + interval '1 day' else {YESTERDAY} end",
+    )
+
+    assert blocks(db, "select * from wake.scan('test', 10, '{sql}', '{default}')") < 50
+    assert blocks(db, "select * from wake.scan('test', 10, '{absent}')") < 50
+    assert blocks(db, "select wake.next_scan_in()") < 60
+
+
+def test_a_claim_and_its_results_cost_the_same_behind_any_backlog(db, fill):
+    fill(next_due_at=YESTERDAY)
+    assert blocks(db, CLAIM_AND_FINISH) < 700
+
+    requeue = "select wake.finish(run_id) from (select wake.requeue('job20000') offset 0) r, wake.scan('test', 1)"
+    assert blocks(db, requeue) < 250
+    assert blocks(db, "select wake._succeed(run_id, null) from wake.scan('test', 1)") < 170
+
+
+def test_runs_that_are_kept_for_ever_are_not_read_again_by_pruning(db, clock):
+    add_jobs(db, 5_000, next_due_at="wake.now() + interval '1 year'")
+    add_history(db)
+    clock.advance("20 days")
+    for _ in range(5):
+        db.scan()
+    db.execute("vacuum wake.history")
+
+    assert db.value("select count(*) from wake.runs") == 5_000
+    assert blocks(db, "select * from wake.scan('test')") < 50
