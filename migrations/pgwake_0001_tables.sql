@@ -151,6 +151,13 @@ create table wake.settings (
 );
 insert into wake.settings default values;
 
+-- A parsed cron line: a bit mask for each field, and how the fields combine.
+create type wake._cron as (
+  seconds bigint, minutes bigint, hours bigint, days bigint, months bigint, weekdays bigint,
+  either_day boolean, fixed_time boolean
+);
+revoke all on type wake._cron from public;
+
 revoke all on all tables in schema wake from public;
 revoke all on all sequences in schema wake from public;
 revoke all on schema wake from public;

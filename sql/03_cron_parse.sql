@@ -195,20 +195,19 @@ language sql immutable as $$
               then case when list::int between low and high then 1::bigint << list::int end end
 $$;
 
-create or replace function wake._cron_parse(line text, schedule text,
-  out seconds bigint, out minutes bigint, out hours bigint, out days bigint, out months bigint, out weekdays bigint,
-  out either_day boolean, out fixed_time boolean)
+create or replace function wake._cron_parse(line text, schedule text) returns wake._cron
 language plpgsql stable as $$
 declare
   fields text[] := wake._cron_fields(line, schedule);
 begin
-  seconds := coalesce(wake._cron_plain(fields[1], 0, 59), wake._cron_mask(fields[1], 'second', 0, 59, schedule));
-  minutes := coalesce(wake._cron_plain(fields[2], 0, 59), wake._cron_mask(fields[2], 'minute', 0, 59, schedule));
-  hours := coalesce(wake._cron_plain(fields[3], 0, 23), wake._cron_mask(fields[3], 'hour', 0, 23, schedule));
-  days := coalesce(wake._cron_plain(fields[4], 1, 31), wake._cron_days(fields[4], schedule));
-  months := coalesce(wake._cron_plain(fields[5], 1, 12), wake._cron_mask(fields[5], 'month', 1, 12, schedule));
-  weekdays := coalesce(wake._cron_plain(fields[6], 0, 6), wake._cron_weekdays(fields[6], schedule));
-  either_day := left(fields[4], 1) not in ('*', '?') and left(fields[6], 1) not in ('*', '?');
-  fixed_time := left(fields[2], 1) <> '*' and left(fields[3], 1) <> '*';
+  return row(
+    coalesce(wake._cron_plain(fields[1], 0, 59), wake._cron_mask(fields[1], 'second', 0, 59, schedule)),
+    coalesce(wake._cron_plain(fields[2], 0, 59), wake._cron_mask(fields[2], 'minute', 0, 59, schedule)),
+    coalesce(wake._cron_plain(fields[3], 0, 23), wake._cron_mask(fields[3], 'hour', 0, 23, schedule)),
+    coalesce(wake._cron_plain(fields[4], 1, 31), wake._cron_days(fields[4], schedule)),
+    coalesce(wake._cron_plain(fields[5], 1, 12), wake._cron_mask(fields[5], 'month', 1, 12, schedule)),
+    coalesce(wake._cron_plain(fields[6], 0, 6), wake._cron_weekdays(fields[6], schedule)),
+    left(fields[4], 1) not in ('*', '?') and left(fields[6], 1) not in ('*', '?'),  -- either_day
+    left(fields[2], 1) <> '*' and left(fields[3], 1) <> '*')::wake._cron;  -- fixed_time
 end
 $$;

@@ -7,7 +7,7 @@ language sql immutable as $$
 $$;
 
 -- The days that match in the month that starts on a date.
-create or replace function wake._cron_month(cron record, first_day date) returns bigint
+create or replace function wake._cron_month(cron wake._cron, first_day date) returns bigint
 language plpgsql immutable as $$
 declare
   every_week constant bigint := 1 + (1 << 7) + (1 << 14) + (1 << 21) + (1 << 28);
@@ -37,7 +37,7 @@ end
 $$;
 
 -- The first matching time of day at or after a given one, in seconds; NULL if the day has no more.
-create or replace function wake._cron_time(cron record, earliest int) returns int
+create or replace function wake._cron_time(cron wake._cron, earliest int) returns int
 language plpgsql immutable as $$
 declare
   hour int := earliest / 3600;
@@ -54,7 +54,7 @@ $$;
 
 -- The first match at or after a wall-clock time; NULL if there never is one. The search is bounded: the rarest
 -- date, 29 February on a given weekday, returns within 40 years.
-create or replace function wake._cron_from(cron record, earliest timestamp) returns timestamp
+create or replace function wake._cron_from(cron wake._cron, earliest timestamp) returns timestamp
 language plpgsql immutable as $$
 declare
   time_today int := wake._cron_time(cron, date_part('epoch', earliest::time)::int);
@@ -106,10 +106,10 @@ $$;
 
 -- The first slot after a whole second. AT TIME ZONE picks the wrong side of a clock change for our rules, so this
 -- walks from one change to the next, a day at a time: no zone changes its clock twice in a day.
-create or replace function wake._cron_after(cron record, after timestamptz, zone text) returns timestamptz
+create or replace function wake._cron_after(cron wake._cron, after timestamptz, zone text) returns timestamptz
 language plpgsql stable as $$
 declare
-  a_day constant interval := '24 hours';
+  a_day constant interval := interval '24 hours';
   reached timestamptz := after;
   earliest timestamp := (after at time zone zone) + interval '1 second';
   utc_offset interval;

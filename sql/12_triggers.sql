@@ -40,9 +40,14 @@ begin
   -- A copy of another row must not share its run.
   if num_nonnulls(new._run_id, new._occurrence, new._retry_at, new._held_requeue, new._schedule_error) > 0
      or new._recovering or new._cancelled or new._needs_runner then
-    select null, null, null, null, null, false, false, false
-    into new._run_id, new._occurrence, new._retry_at, new._held_requeue, new._schedule_error,
-         new._recovering, new._cancelled, new._needs_runner;
+    new._run_id := null;
+    new._occurrence := null;
+    new._retry_at := null;
+    new._held_requeue := null;
+    new._schedule_error := null;
+    new._recovering := false;
+    new._cancelled := false;
+    new._needs_runner := false;
   end if;
   if new.execute_at is not null and wake._is_finished(new.status) then
     new.status := 'pending';

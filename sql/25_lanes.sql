@@ -48,7 +48,8 @@ $$;
 --
 -- A sweep takes only what was due by its start, and what has been recovered or requeued since without having run
 -- in it. only_owner narrows the choice to what wake.work can run.
-create or replace function wake._pick(routes record, wanted int, moment timestamptz, due_by timestamptz, only_owner text)
+create or replace function wake._pick(route_kinds text[], route_queues text[], wanted int, moment timestamptz,
+  due_by timestamptz, only_owner text)
 returns tid[]
 language plpgsql as $$
 declare
@@ -61,7 +62,7 @@ begin
     select array_agg(front.address), array_agg(front.version) into addresses, versions
     from (
       select job.address, job.version
-      from unnest(routes.route_kinds, routes.route_queues) route (kind, queue),
+      from unnest(route_kinds, route_queues) route (kind, queue),
       lateral (
         (select 1 as lane, w.execute_at as since, w.id, w.address, w.version from wake._waiting w
          where w.kind = route.kind and w.queue = route.queue and w.execute_at <= moment
@@ -77,7 +78,7 @@ begin
          order by w.due_at, w.id limit depth)) job
       order by job.lane, job.since, job.id limit depth) front;
     if addresses is null then
-      return '{}';
+      return '{}'::tid[];
     end if;
 
     picked := array(

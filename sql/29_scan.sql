@@ -14,13 +14,13 @@ $$;
 
 -- Why a claimed run must not reach this runner; NULL when it may. Shell and HTTP jobs act with the runner's
 -- privileges, so their owner must have those already.
-create or replace function wake._refusal(run record) returns text
+create or replace function wake._refusal(kind text, owner text, all_its_text text) returns text
 language plpgsql stable as $$
 begin
-  if run.kind in ('shell', 'http') and not wake._is_member(run.owner, wake._caller()) then
+  if kind in ('shell', 'http') and not wake._is_member(owner, wake._caller()) then
     return format('a job of kind %s needs an owner who is a member of the runner''s role: grant %I to %I, '
-                  'or change the job''s owner', run.kind, wake._caller(), run.owner);
-  elsif getdatabaseencoding() <> 'UTF8' and not wake._can_be_sent(run::text) then
+                  'or change the job''s owner', kind, wake._caller(), owner);
+  elsif getdatabaseencoding() <> 'UTF8' and not wake._can_be_sent(all_its_text) then
     return 'its name, command or args hold bytes that have no form in UTF-8: rewrite them';
   end if;
   return null;
@@ -89,7 +89,7 @@ begin
     routes := wake._routes(kinds, queues);
     -- Another round is needed only when a job moved on without a run.
     for round in 1..100 loop
-      picked := wake._pick(routes, wanted, moment,
+      picked := wake._pick(routes.route_kinds, routes.route_queues, wanted, moment,
                            least(moment, nullif(current_setting('wake.due_by', true), '')::timestamptz), only_owner);
       exit when picked = '{}';
       if round = 1 and (not survey.unbroken
@@ -107,7 +107,10 @@ begin
         get diagnostics claimed = row_count;
       else
         claimed := 0;
-        for run in select c.*, wake._refusal(c) as refusal from wake._claim(picked, runner, lease, moment) c loop
+        for run in
+          select c.*, wake._refusal(c.kind, c.owner, concat(c.name, c.kind, c.command, c.args, c.owner)) as refusal
+          from wake._claim(picked, runner, lease, moment) c
+        loop
           if run.refusal is null then
             claimed := claimed + 1;
             return query select run.run_id, run.job_id, run.name, run.kind, run.command, run.args, run.scheduled_for,

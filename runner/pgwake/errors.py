@@ -5,6 +5,7 @@ import re
 import psycopg
 
 _PASSWORDS = re.compile(r"(?i)(?<=://)[^/\s:@]*:[^\s]*(?=@)|(?<=password=)(?:'(?:[^'\\]|\\.)*'|[^\s&]+)")
+_OURS = re.compile(r"wake|^permission denied for (function|table|view)")
 
 
 class Error(Exception):
@@ -34,7 +35,7 @@ def from_database(error: psycopg.Error) -> Error:
     """The server's message and hint, as one line."""
     message = error.diag.message_primary or str(error)
     hint = error.diag.message_hint
-    if isinstance(error, psycopg.errors.InsufficientPrivilege) and not hint and "wake" in message:
+    if isinstance(error, psycopg.errors.InsufficientPrivilege) and not hint and _OURS.search(message):
         hint = "The role that installed pgwake gives access with wake.grant_access(role, level)."
     lost = error.sqlstate is None or error.sqlstate.startswith(("08", "57P"))
     kind = ConnectionFailed if lost and isinstance(error, psycopg.OperationalError) else Error

@@ -1,7 +1,7 @@
 """plpgsql_check over every function. CI names this file, on a server that has the extension."""
 
 FINDINGS = """
-    select p.oid::regprocedure::text as routine, c.lineno, c.level, c.message
+    select p.oid::regprocedure::text as routine, c.lineno, c.level, c.message, c.detail
     from pg_proc p
     left join lateral (select tgrelid from pg_trigger where tgfoid = p.oid limit 1) trigger on true
     cross join plpgsql_check_function_tb(p.oid, coalesce(tgrelid, 0), fatal_errors => false, extra_warnings => false) c
@@ -9,10 +9,11 @@ FINDINGS = """
       and p.prolang = (select oid from pg_language where lanname = 'plpgsql')"""
 
 
-def test_plpgsql_check_finds_nothing(db, pgwake):
-    assert pgwake("migrate", "--pg-cron").returncode == 0
+def test_plpgsql_check_finds_nothing(new_db, pgwake):
+    db = new_db()
+    assert pgwake("migrate", "--pg-cron", "--dsn", db.dsn).returncode == 0
     db.execute("create extension plpgsql_check")
-    assert "\n".join(map(str, db.rows(FINDINGS))) == ""
+    assert not (findings := db.rows(FINDINGS)), "\n".join(map(str, findings))
 
     db.execute("create function wake.broken() returns void language plpgsql as 'begin perform no_such_column; end'")
     assert [finding.routine for finding in db.rows(FINDINGS)] == ["wake.broken()"]

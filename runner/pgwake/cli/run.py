@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import importlib
 import os
 import sys
@@ -72,6 +73,9 @@ def run(
     options = Options(sql=not no_sql, **settings)
     for module in modules:
         _import(module)
+    # A batch of runs allocates enough to set off several collections, and each would walk all the imported modules.
+    gc.freeze()
+    gc.set_threshold(20_000)
     log = Log(to_stderr, as_json=log_format == "json", secrets=service.secrets(dsn, options))
     with contextlib.ExitStack() as cleanup:
         monitor = None
