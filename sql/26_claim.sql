@@ -50,7 +50,9 @@ returns table (run_id bigint, job_id bigint, name text, kind text, command text,
 language plpgsql as $$
 #variable_conflict use_column
 declare
-  expires timestamptz := moment + make_interval(secs => date_part('epoch', lease));
+  -- Read again, now that the rows are locked: a job's last run may have ended since the scan began.
+  started timestamptz := greatest(moment, wake.now());
+  expires timestamptz := started + make_interval(secs => date_part('epoch', lease));
 begin
   return query
   with picked as (
@@ -97,7 +99,7 @@ begin
   leased as (
     insert into wake._leases (run_id, job_id, scheduled_for, started_at, expires_at, attempt, cause, runner, owner,
                               job_name, timeout)
-    select run_id, id, _occurrence, moment, expires, attempt, cause, _claim.runner, owner, name, timeout
+    select run_id, id, _occurrence, started, expires, attempt, cause, _claim.runner, owner, name, timeout
     from claimed where run_id is not null)
   select run_id, id, name, kind, command, args, _occurrence, attempt, cause, timeout, owner
   from claimed where run_id is not null order by place;
