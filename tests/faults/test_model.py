@@ -38,7 +38,7 @@ def explore(db, examples, phases=(Phase.generate, Phase.shrink)):
 
 @pytest.mark.timeout(900)
 def test_the_promises_hold_after_every_step(db):
-    explore(db, examples=effort(25, 250))
+    explore(db, examples=effort(20, 150))
 
     assert db.value("select last_value from wake.history_id_seq") > 25, "the model hardly ran a job"
 

@@ -1,5 +1,9 @@
 """Nothing in the database reads a clock but wake.now()."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+from support.database import eventually
+
 OTHER_CLOCKS = (
     r"(?<!wake\.)\mnow\(|\m(clock_timestamp|statement_timestamp|transaction_timestamp|timeofday)\(|"
     r"\m(current_timestamp|current_date|current_time|localtimestamp|localtime)\M"
@@ -20,3 +24,32 @@ def test_no_function_view_or_default_reads_another_clock(db):
     )
 
     assert readers == ["now"]
+
+
+def test_history_shows_no_overlap_when_a_run_ends_during_the_scan_that_starts_the_next(db):
+    job = db.insert(schedule="@yearly", execute_at="2020-01-01")
+    [first] = db.scan()
+    job.update(execute_at="2020-01-02")
+    db.execute(
+        """create or replace function wake.now() returns timestamptz language plpgsql as $$
+           declare
+             moment timestamptz := clock_timestamp();
+           begin
+             perform pg_advisory_xact_lock(1);  -- any other session stalls here, with the time already read
+             return moment;
+           end $$;
+           select pg_advisory_lock(1)"""
+    )
+    scanner = db.connect()
+
+    with ThreadPoolExecutor() as thread:
+        scan = thread.submit(scanner.scan)
+        try:
+            eventually(lambda: db.value("select pg_blocking_pids(%s)", scanner.conn.info.backend_pid))
+            db.finish(first)
+        finally:
+            db.execute("select pg_advisory_unlock(1)")
+        assert len(scan.result() or db.scan()) == 1
+
+    ended, started = job.runs
+    assert ended.finished_at <= started.started_at
