@@ -74,6 +74,7 @@ begin
         (select 2, w.due_at, w.id, w.address, w.version from wake._waiting w
          where w.kind = route.kind and w.queue = route.queue and w.due_at > '-infinity' and w.due_at <= due_by
            and (w.execute_at <= moment) is not true
+           and not (w._recovering and w.execute_at is not null)  -- recovered after this scan read the clock
            and (only_owner is null or (w.owner = only_owner and w.runs_in_server))
          order by w.due_at, w.id limit depth)) job
       order by job.lane, job.since, job.id limit depth) front;

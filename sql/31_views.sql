@@ -23,7 +23,8 @@ begin
            case when j.execute_at <= moment then j.execute_at else w.due_at end as due_at,
            case when j.execute_at <= moment then 1 else 2 end as lane, j.schedule, j.timezone, j.misfire, j.misfire_grace
     from wake._waiting w join wake.jobs j using (id)
-    where (w.execute_at <= moment or (w.due_at <= moment and isfinite(w.due_at)))
+    where (w.execute_at <= moment or (w.due_at <= moment and isfinite(w.due_at)
+                                      and not (w._recovering and w.execute_at is not null)))
       and not exists (select from wake.settings where paused)),
   without_a_run as (
     select unnest(alike.ids) as id

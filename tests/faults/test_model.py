@@ -19,7 +19,8 @@ create trigger z_forget_intent before update on wake.jobs for each row
 when (new._recovering and not old._recovering) execute function forget_intent()"""
 
 
-def explore(db, examples, phases=(Phase.generate, Phase.shrink)):
+def explore(db, examples):
+    """A failure prints its steps as they were found: shrinking them would take many minutes."""
     Scheduler.prepare(db)
     other_user = db.connect()
     run_state_machine_as_test(
@@ -27,7 +28,7 @@ def explore(db, examples, phases=(Phase.generate, Phase.shrink)):
         settings=settings(
             max_examples=examples,
             stateful_step_count=50,
-            phases=phases,
+            phases=[Phase.generate],
             database=None,
             deadline=None,
             report_multiple_bugs=False,
@@ -52,4 +53,4 @@ def test_the_model_catches_a_planted_bug(db, bug, broken):
     db.execute(bug)
 
     with pytest.raises(AssertionError, match=broken):
-        explore(db, examples=200, phases=[Phase.generate])
+        explore(db, examples=200)

@@ -53,3 +53,19 @@ def test_history_shows_no_overlap_when_a_run_ends_during_the_scan_that_starts_th
 
     ended, started = job.runs
     assert ended.finished_at <= started.started_at
+
+
+def test_a_scan_that_read_the_clock_before_a_recovery_does_not_pass_it_over(db, clock):
+    """Two scans at once do this, and so does a clock that steps back."""
+    job = db.insert(schedule="* * * * *", misfire="all", next_due_at=clock.now)
+    [lost] = db.scan()
+    clock.advance("5 minutes")
+    db.execute("select wake.recover()")
+
+    clock.advance("-1 millisecond")
+    runs = db.sweep()
+    clock.advance("1 millisecond")
+    runs += db.sweep()
+
+    assert (runs[0].cause, runs[0].scheduled_for) == ("recovery", lost.scheduled_for)
+    assert job.execute_at is None

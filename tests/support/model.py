@@ -292,6 +292,7 @@ class Scheduler(RuleBasedStateMachine):
             promise(6, run.scheduled_for == latest.scheduled_for, "it is another occurrence", run, latest)
             promise(6, run.attempt <= job.max_retries + 1, "one attempt too many", run)
             return
+        promise(3, run.cause == "recovery" or not job._recovering, "a recovery was passed over", run, job)
         self.occurrences[run.job_id] = Occurrence(run.scheduled_for)
         if run.cause == "schedule":
             promise(2, run.scheduled_for <= self.now and job.schedule != UNPARSEABLE, "it is not due", run, job)
@@ -313,7 +314,8 @@ class Scheduler(RuleBasedStateMachine):
     def check_nothing_is_left(self, job_ids, jobs):
         for job in (jobs[job_id] for job_id in job_ids if is_active(jobs[job_id])):
             promise(1, job.status == "pending", "it is running, with no run", job)
-            waits_for = job._retry_at or (job.execute_at if job.schedule is None else None) or job.next_due_at
+            only_intent_counts = job.schedule is None or job._recovering
+            waits_for = job._retry_at or (job.execute_at if only_intent_counts else None) or job.next_due_at
             promise(1, waits_for > self.now, "it is due, and a scan with room left it", job)
 
     # What holds after every step
