@@ -107,9 +107,12 @@ $$;
 create or replace function wake._on_pending_again() returns trigger
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-  raise notice 'job % is already pending, so setting its status starts nothing',
-    coalesce(to_json(old.name)::text, old.id::text)
-    using hint = format('To run it now, select wake.requeue(%s).', old.id);
+  if old.status = 'pending' and new.execute_at is not distinct from old.execute_at
+     and coalesce(current_setting('wake.engine', true), '') = '' then
+    raise notice 'job % is already pending, so setting its status starts nothing',
+      coalesce(to_json(old.name)::text, old.id::text)
+      using hint = format('To run it now, select wake.requeue(%s).', old.id);
+  end if;
   return new;
 end
 $$;
@@ -140,29 +143,27 @@ end
 $$;
 
 -- Anyone can set wake.engine, so it counts only for a role that may write leases, as the engine's functions may.
-do $$
-declare
-  by_a_user constant text := $when$
-    (coalesce(current_setting('wake.engine', true), '') = ''
-     or not has_table_privilege('wake._leases'::regclass::oid, 'insert')) $when$;
+-- It is for WHEN clauses alone. Each statement parses those afresh, so a call is cheaper than the condition spelt
+-- out, and evaluates an immutable call just once. It runs under its caller's search_path.
+create or replace function wake._by_a_user() returns boolean
+language plpgsql immutable as $$
 begin
-  execute format($ddl$
-    create or replace trigger a_guard_owner before update or delete on wake.jobs
-    for each row when (%1$s) execute function wake._guard_owner();
-
-    create or replace trigger b_pending_again before update of status on wake.jobs
-    for each row when (%1$s and old.status = 'pending' and new.status = 'pending'
-                       and new.execute_at is not distinct from old.execute_at)
-    execute function wake._on_pending_again();
-
-    create or replace trigger c_update before update on wake.jobs
-    for each row when (%1$s) execute function wake._on_update();
-
-    create or replace trigger c_delete after delete on wake.jobs
-    for each row when (%1$s) execute function wake._on_delete();
-  $ddl$, by_a_user);
+  return (pg_catalog.current_setting('wake.engine', true) operator(pg_catalog.<>) ''
+          and pg_catalog.has_table_privilege('wake._leases'::pg_catalog.regclass, 'insert')) is not true;
 end
 $$;
+
+create or replace trigger a_guard_owner before update or delete on wake.jobs
+for each row when (wake._by_a_user()) execute function wake._guard_owner();
+
+create or replace trigger b_pending_again before update of status on wake.jobs
+for each row when (new.status = old.status) execute function wake._on_pending_again();
+
+create or replace trigger c_update before update on wake.jobs
+for each row when (wake._by_a_user()) execute function wake._on_update();
+
+create or replace trigger c_delete after delete on wake.jobs
+for each row when (wake._by_a_user()) execute function wake._on_delete();
 
 create or replace trigger a_guard_new_owner before insert on wake.jobs
 for each row when (new.owner <> current_user) execute function wake._guard_owner();

@@ -1,15 +1,12 @@
--- Pruning: a batch of what is older than the retention, on every scan.
-
-create or replace view wake._prunable_jobs as
-select id, updated_at from wake.jobs
-where next_due_at is null and name is null and schedule is null and status <> 'pending' and status <> 'running';
+-- Pruning: a batch of what is older than the retention.
 
 -- Lets the runs that were kept as these jobs' latest expire. One that a user has locked is not worth a wait.
-create or replace function wake._release_kept_runs(job_ids bigint[]) returns void
+create or replace function wake._release_kept_runs(job_ids bigint[]) returns boolean
 language plpgsql as $$
 begin
   update wake.history set _kept_for = null
   where id = any(array(select id from wake.history where _kept_for = any(job_ids) for no key update skip locked));
+  return found;
 end
 $$;
 
@@ -59,7 +56,9 @@ declare
   old_runs bigint[];
   old_events tid[];
 begin
-  select array(select id from wake._prunable_jobs where updated_at < cutoff
+  select array(select id from wake.jobs
+               where next_due_at is null and name is null and schedule is null and status <> 'pending'
+                 and status <> 'running' and updated_at < cutoff
                order by updated_at limit batch for update skip locked),
          array(select id from wake.history where _kept_for is null and finished_at < cutoff
                order by finished_at limit batch for update skip locked),

@@ -31,7 +31,7 @@ $$;
 -- times cheaper than entering each.
 create or replace function wake._survey(runner_key text, moment timestamptz,
   out paused boolean, out environment text, out cutoff timestamptz, out highest_run_id bigint, out unbroken boolean,
-  out runs_are_kept boolean, out adopt boolean, out recover boolean, out prune boolean, out note_scan boolean)
+  out runs_are_kept boolean, out adopt boolean, out recover boolean, out note_scan boolean)
 language plpgsql as $$
 begin
   select s.paused, s.environment, moment - make_interval(secs => date_part('epoch', s.retention))
@@ -45,13 +45,10 @@ begin
                order by next_due_at limit 1),
          (select true from wake._leases where expires_at <= moment order by expires_at limit 1)
            or (select true from wake._unsettled limit 1),
-         (select true from wake._prunable_jobs where updated_at < cutoff order by updated_at limit 1)
-           or (select true from wake.history where _kept_for is null and finished_at < cutoff order by finished_at limit 1)
-           or (select true from wake.events where at < cutoff order by at limit 1),
          -- A busy runner need not write its row on every scan.
          not exists (select from wake.runners r
                      where r._key = runner_key and r.last_scan_at between moment - interval '1 second' and moment)
-  into highest_run_id, unbroken, runs_are_kept, adopt, recover, prune, note_scan
+  into highest_run_id, unbroken, runs_are_kept, adopt, recover, note_scan
   from wake._run_ids ids;
 end
 $$;
@@ -69,6 +66,7 @@ declare
   picked tid[];
   wanted int := max_jobs;
   claimed int;
+  released boolean := false;
   run record;
 begin
   if (length(runner) between 1 and 500 and max_jobs between 0 and 100000 and lease between '1 ms' and '366 days'
@@ -98,8 +96,7 @@ begin
       end if;
       if survey.runs_are_kept then
         -- These jobs are about to have a newer run than the one that was kept as their latest.
-        perform wake._release_kept_runs(array(select j.id from wake.jobs j where j.ctid = any(picked)));
-        survey.prune := true;
+        released := wake._release_kept_runs(array(select j.id from wake.jobs j where j.ctid = any(picked))) or released;
       end if;
 
       if getdatabaseencoding() = 'UTF8' and not routes.route_kinds && '{shell,http}' then
@@ -128,7 +125,9 @@ begin
   if survey.note_scan then
     perform wake._note_scan(runner, kinds, queues, only_owner, moment);
   end if;
-  if survey.prune then
+  -- A scan that hands out a few jobs is in a hurry: it prunes only once a second, and at every hundredth run.
+  if wanted = max_jobs or survey.note_scan or released
+     or survey.highest_run_id % 100 + max_jobs - wanted >= 100 then
     perform wake._prune(survey.cutoff, greatest(1000, 2 * max_jobs), moment);
   end if;
   outer_actor := wake._leave_engine(outer_actor);

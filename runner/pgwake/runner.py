@@ -14,6 +14,9 @@ from pgwake.options import Options
 from pgwake.slots import BATCH, Slots
 from pgwake.store import Scan, Store
 
+_A_MOMENT = 0.003
+"""The seconds in which a short job ends. Waiting for that can save a call to the store."""
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -102,7 +105,7 @@ class Runner:
                 if not self._slots and not self._news.is_set():
                     break
                 await _wait(self._news, self._options.poll)
-            elif not self._news.is_set():
+            else:
                 await self._sleep(idle_scans)
         await self._slots.empty.wait()
 
@@ -139,7 +142,7 @@ class Runner:
     async def _wait_for_slots(self) -> None:
         """There is a backlog. A scan costs more than a short job, so let a few slots come free before the next."""
         await self._wait_until_free(1, self._options.poll)
-        await self._wait_until_free(min(self._options.concurrency * 0.7, BATCH), 0.003)
+        await self._wait_until_free(min(self._options.concurrency / 2, BATCH), _A_MOMENT)
 
     async def _wait_until_free(self, slots: float, seconds: float) -> None:
         if self._free() < slots:
@@ -150,6 +153,10 @@ class Runner:
                         await self._news.wait()
 
     async def _sleep(self, idle_scans: int) -> None:
+        if not idle_scans:
+            await _wait(self._news, _A_MOMENT)
+        if self._news.is_set():
+            return
         try:
             seconds = await self._store.next_scan_in()
         except Error:

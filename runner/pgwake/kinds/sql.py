@@ -15,11 +15,12 @@ from pgwake.kinds.transcript import Transcript, describe
 from pgwake.run import STOPPED, Outcome, Run
 from pgwake.session import Session
 
-# DISCARD ALL, except that the plans of the scheduler's functions are kept.
-_RESET = (
-    b"close all; reset session authorization; reset role; reset all; deallocate all; unlisten *;"
-    b"discard temp; discard sequences; select pg_catalog.pg_advisory_unlock_all()"
+# With the reset of the role, this is DISCARD ALL, except that the plans of the scheduler's functions are kept.
+_DISCARD = (
+    b"close all; reset all; deallocate all; unlisten *; discard temp; discard sequences;"
+    b"select pg_catalog.pg_advisory_unlock_all()"
 )
+_RESET = b"reset session authorization; reset role;" + _DISCARD
 # Deferred constraints are checked before the result is recorded, so that the COMMIT cannot fail and skip the reset.
 _COMMIT = (
     b"set constraints all immediate; reset session authorization; set local statement_timeout = 0;"
@@ -65,7 +66,7 @@ class _Attempt:
 
         tags: list[bytes | None] = []
         closing = _COMMIT % (self._run.run_id, _any_encoding(session.storable(self.transcript.text())))
-        session.send(closing + _RESET, lambda result: tags.append(result.command_status))
+        session.send(closing + _DISCARD, lambda result: tags.append(result.command_status))
         try:
             await session.wait()
         except (psycopg.Error, asyncio.CancelledError) as error:
