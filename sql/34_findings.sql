@@ -1,5 +1,5 @@
 -- What counts as a problem. This finds them, for all jobs or for one; the next file puts them into words.
--- Healthy jobs cost two passes over the table, in parallel, and no function call: the small functions are inlined.
+-- Healthy jobs cost one pass over the table, in parallel, and no function call: the small functions are inlined.
 
 -- When a job is to start next, from either lane; NULL when it has no time. This follows wake._waiting.
 create or replace function wake._next_start(job wake.jobs) returns timestamptz
@@ -39,41 +39,46 @@ language sql stable set plan_cache_mode = auto as $$
   from (select array(select status from wake._latest_runs(job_id, 2))) latest (statuses)
 $$;
 
--- The first pass: waiting jobs, grouped by what they share. in_server matters only while somebody calls wake.work.
-create or replace function wake._job_groups(only_job bigint, any_worker boolean)
-returns table (schedule text, timezone text, kind text, queue text, owner name, in_server boolean, jobs bigint,
-               first_start timestamptz, last_write timestamptz)
-language plpgsql stable as $$
-begin
-  return query
-  select j.schedule, j.timezone, j.kind, j.queue, j.owner, any_worker and wake._worker(j) is not null, count(*),
-         min(wake._next_start(j)), max(greatest(j.updated_at, j.last_executed_at))
-  from wake.jobs j
-  where j.enabled and j.status = 'pending' and (only_job is null or j.id = only_job)
-  group by 1, 2, 3, 4, 5, 6;
-end
+-- Whether to tell apart the jobs that wake.work could run. That matters only while somebody calls it.
+create or replace function wake._any_worker(moment timestamptz) returns boolean
+language sql stable as $$ select exists (select from wake._live_runners(moment) r where r.only_owner is not null) $$;
+
+-- A row that deserves a closer look.
+create or replace function wake._is_odd(job wake.jobs, moment timestamptz) returns boolean
+language sql immutable parallel safe as $$
+  select job.last_error is not null or case when job.status = 'pending'
+    then isfinite(job.next_due_at) is not true or job.execute_at = 'infinity' or job.updated_at > moment
+    else wake._is_stranded(job) end
 $$;
 
--- The second pass: rows that deserve a closer look.
-create or replace function wake._odd_jobs(only_job bigint, moment timestamptz) returns setof wake.jobs
-language plpgsql stable as $$
+-- The pass over the table. A wait counts from the job's last change: it may have been running, or paused, when it
+-- came due.
+create or replace function wake._job_groups(only_job bigint, moment timestamptz) returns setof wake._job_group
+language plpgsql stable set plan_cache_mode = force_custom_plan as $$
+declare
+  any_worker boolean := wake._any_worker(moment);
 begin
   return query
-  select * from wake.jobs j
-  where j.enabled and (only_job is null or j.id = only_job)
-    and (j.last_error is not null or case when j.status = 'pending'
-           then isfinite(j.next_due_at) is not true or wake._next_start(j) = 'infinity' or j.updated_at > moment
-           else wake._is_stranded(j) end);
+  select j.schedule, j.timezone, j.kind, j.queue, j.owner, any_worker and wake._worker(j) is not null,
+         case when wake._is_odd(j, moment) then j.id end,
+         count(*) filter (where j.status = 'pending'),
+         count(*) filter (where wake._next_start(j) <= moment and j.status = 'pending' and j._run_id is null),
+         min(wake._next_start(j)),
+         min(greatest(wake._next_start(j), case when j.updated_at <= moment then j.updated_at end)),
+         max(greatest(j.updated_at, j.last_executed_at))
+  from wake.jobs j
+  where j.enabled and (j.status = 'pending' or wake._is_odd(j, moment)) and (only_job is null or j.id = only_job)
+  group by 1, 2, 3, 4, 5, 6, 7;
 end
 $$;
 
 -- Problems that show in a job's own row, its run or its events. Any scan adopts and recovers, whatever it serves.
-create or replace function wake._own_findings(only_job bigint, moment timestamptz)
+create or replace function wake._own_findings(odd_ids bigint[], only_job bigint, moment timestamptz)
 returns table (problem text, job_id bigint)
 language sql stable as $$
   with scans as materialized (select moment - min(patience) as expected_since from wake._live_runners(moment))
   select verdict.problem, j.id
-  from wake._odd_jobs(only_job, moment) j, lateral (values
+  from wake.jobs j, lateral (values
     ('unscheduled', wake._is_stranded(j) or (j.status = 'pending' and case
        when isfinite(j.next_due_at) then wake._next_start(j) = 'infinity'
        else (j.updated_at between (select expected_since from scans) and moment) is not true end)),
@@ -82,7 +87,7 @@ language sql stable as $$
     ('clock_jump', j.schedule is null and j.status = 'pending' and isfinite(j.updated_at)
                    and wake._next_start(j) between moment + interval '1 minute' and j.updated_at)
   ) verdict (problem, holds)
-  where verdict.holds
+  where j.id = any(odd_ids) and verdict.holds
   union all
   -- wake.work renews no lease. It holds the lease's row instead, which keeps recovery away.
   select case when run.abandoned then 'stale' else 'long_running' end, j.id
@@ -108,15 +113,17 @@ $$;
 
 -- How many jobs have each problem, and the ids of some. The table is read again only for a problem that was found.
 -- It is planned afresh each time, so that one job's findings come from the indexes.
-create or replace function wake._findings(only_job bigint, moment timestamptz, most_listed int)
+create or replace function wake._findings(job_groups wake._job_group[], only_job bigint, moment timestamptz,
+  most_listed int)
 returns table (problem text, jobs bigint, listed bigint[])
 language plpgsql stable set plan_cache_mode = force_custom_plan set enable_mergejoin = off as $$
 #variable_conflict use_column
 declare
-  any_worker boolean := exists (select from wake._live_runners(moment) r where r.only_owner is not null);
+  any_worker boolean := wake._any_worker(moment);
+  odd_ids bigint[] := array(select g.odd_id from unnest(job_groups) g where g.odd_id is not null);
 begin
   return query
-  with alike as materialized (select * from wake._job_groups(only_job, any_worker)),
+  with alike as materialized (select *, pending as jobs from unnest(job_groups) where pending > 0),
   waiting as not materialized (
     select j.id, j.schedule, j.timezone, j.kind, j.queue, j.owner, j.next_due_at, j.updated_at, j.last_executed_at,
            j._run_id, any_worker and wake._worker(j) is not null as in_server, wake._next_start(j) as start
@@ -132,15 +139,14 @@ begin
            (select min(r.patience) from live r
             where wake._serves(r.kinds, r.queues, r.only_owner, route.kind, route.queue,
                                case when route.in_server then route.owner end)) as patience
-    from (select kind, queue, owner, in_server, sum(jobs) as jobs, min(first_start) as first_start
+    from (select kind, queue, owner, in_server, sum(jobs) as jobs, min(waiting_since) as waiting_since
           from alike group by 1, 2, 3, 4) route),
   one_by_one (problem, id) as (
-    select * from wake._own_findings(only_job, moment)
+    select * from wake._own_findings(odd_ids, only_job, moment)
     union all
-    -- The wait counts from the job's last change: it may have been running, or paused, when it came due.
     -- Counting stops early, since a huge backlog is just when the metrics must answer.
     (select 'overdue', w.id from waiting w join routes r using (kind, queue, owner, in_server)
-    where exists (select from routes where first_start < moment - patience)
+    where exists (select from routes where waiting_since <= moment - patience)
       and not exists (select from wake.settings where paused)
       and w.start < moment - interval '1 minute' and w.start < moment - r.patience and w._run_id is null
       and w.updated_at not between moment - r.patience and moment and isfinite(w.next_due_at)

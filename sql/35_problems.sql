@@ -120,9 +120,10 @@ language plpgsql stable set search_path = pg_catalog, pg_temp set jit = off set 
 #variable_conflict use_column
 declare
   moment timestamptz := wake.now();
+  job_groups wake._job_group[] := array(select g from wake._job_groups(null, moment) g);
 begin
   return query
-  with found as materialized (select * from wake._findings(null, moment, 1000)),
+  with found as materialized (select * from wake._findings(job_groups, null, moment, 1000)),
   problems (job_id, job_name, problem, detail, hint) as (
     select null::bigint, null, * from wake._database_problems()
     union all

@@ -73,7 +73,8 @@ begin
       j.id) || case when j.enabled then '' else format(' -- after wake.resume(%s)', j.id) end;
   end if;
 
-  problems := array(select f.problem from wake._findings(wanted, moment, 0) f
+  problems := array(select f.problem
+                    from wake._findings(array(select g from wake._job_groups(wanted, moment) g), wanted, moment, 0) f
                     order by array_position(wake._problem_codes(), f.problem));
   if j.status = 'running' or j._run_id is not null then
     state := wake._why_running(j, moment);

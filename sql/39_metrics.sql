@@ -16,6 +16,7 @@ language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mod
 set work_mem = '64MB' as $$
 declare
   moment timestamptz := wake.now();
+  job_groups wake._job_group[] := array(select g from wake._job_groups(null, moment) g);
   backlog text;
   lag text;
   problems text;
@@ -26,13 +27,13 @@ begin
          string_agg(wake._sample('oldest_due_seconds', 'queue', queue,
                                  coalesce(round(extract(epoch from moment - oldest), 3), 0)), '' order by queue)
   into backlog, lag
-  from (select w.queue, count(*) as jobs, min(nullif(least(w.execute_at, w.due_at), '-infinity')) as oldest
-        from wake._waiting w where least(w.execute_at, w.due_at) <= moment group by 1) due
+  from (select g.queue, sum(g.due) as jobs, min(nullif(g.first_start, '-infinity')) as oldest
+        from unnest(job_groups) g where g.due > 0 group by 1) due
   full join (values ('default')) always (queue) using (queue);
 
   select string_agg(wake._sample('problems', 'problem', problem, coalesce(total, 0)), '' order by problem) into problems
   from unnest(wake._problem_codes()) problem
-  left join (select f.problem, f.jobs as total from wake._findings(null, moment, 0) f
+  left join (select f.problem, f.jobs as total from wake._findings(job_groups, null, moment, 0) f
              union all select d.problem, count(*) from wake._database_problems() d group by 1) counted using (problem);
 
   select string_agg(wake._sample('recent_runs', 'status', status, coalesce(total, 0)), '' order by status) into runs

@@ -52,3 +52,7 @@ def test_recording_a_new_migration_does_not_hide_an_edit_to_an_old_one(tree):
 
     [complaint] = released.complaints(tree)
     assert "pgwake_0001_tables.sql was changed" in complaint
+
+
+def test_this_tree_is_as_it_was_released():
+    assert not (complaints := released.complaints()), "\n".join(complaints)

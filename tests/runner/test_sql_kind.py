@@ -1,8 +1,12 @@
+import asyncio
+import contextlib
 import os
 import sys
 
 import pytest
 
+from pgwake.connection import parameters
+from pgwake.kinds.logins import Logins
 from support.database import PASSWORD, Database, eventually
 from support.servers import private_server
 
@@ -199,6 +203,20 @@ def test_an_owner_who_cannot_log_in_or_report_fails_the_run_with_the_fix(db, pgw
     assert "Give that role LOGIN" in no_login.last_error
     assert f"select wake.grant_access('{no_access.owner}', 'write')" in no_access.last_error
     assert ledger() == []
+
+
+def test_a_login_waits_for_a_server_that_is_restarting():
+    async def log_in_during_a_restart(server):
+        server.stop()
+        logins = Logins(parameters(server.dsn), limit=1)
+        taking = asyncio.create_task(logins.take("postgres"))
+        await asyncio.sleep(0.05)
+        await asyncio.to_thread(server.start)
+        with contextlib.closing(await taking) as session:
+            return await session.query(b"select session_user")
+
+    with private_server() as server:
+        assert asyncio.run(log_in_during_a_restart(server)) == [("postgres",)]
 
 
 def test_an_owners_password_comes_from_the_password_file(pgwake):

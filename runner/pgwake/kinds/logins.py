@@ -15,9 +15,10 @@ from pgwake.session import Session
 
 _KEEP_IDLE_SECONDS = 60
 # libpq gives no SQLSTATE for a failed login.
-_SERVER_IS_FULL = re.compile(
+_SERVER_IS_FULL_OR_AWAY = re.compile(
     "too many (clients|connections)|connection slots are reserved|no more connections allowed"
     "|Resource temporarily unavailable"  # a Unix socket whose queue of waiting connections is full
+    "|the database system is|Connection refused|No such file or directory|server closed the connection"
 )
 
 
@@ -34,7 +35,7 @@ class Logins:
         self._shared: bool | None = None
 
     async def take(self, owner: str) -> Session:
-        """A full server is waited for: that is no fault of the job's."""
+        """A server that is full, or restarting, is waited for: that is no fault of the job's."""
         while not (session := self._reuse(owner)):
             if self._idle and len(self._idle) + self._in_use >= self._limit:
                 self._idle.pop(0)[1].close()
@@ -42,7 +43,7 @@ class Logins:
                 session = await self._log_in(owner)
                 break
             except ConnectionFailed as error:
-                if not _SERVER_IS_FULL.search(str(error)):
+                if not _SERVER_IS_FULL_OR_AWAY.search(str(error)):
                     raise Error(
                         f"cannot log in as the job's owner {owner!r}: {error}. Give that role LOGIN, and its "
                         "password in the runner's ~/.pgpass or PGPASSFILE; or change the job's owner."
