@@ -157,9 +157,9 @@ create type wake._cron as (
   either_day boolean, fixed_time boolean
 );
 
--- Jobs that are alike, as far as diagnosis cares. One that needs a closer look is a group by itself.
+-- Jobs that are alike, as far as diagnosis cares.
 create type wake._job_group as (
-  schedule text, timezone text, kind text, queue text, owner name, in_server boolean, odd_id bigint,
+  schedule text, timezone text, kind text, queue text, owner name, in_server boolean, any_odd boolean,
   pending bigint, due bigint, first_start timestamptz, waiting_since timestamptz, last_write timestamptz
 );
 revoke all on type wake._cron, wake._job_group from public;

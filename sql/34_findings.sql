@@ -43,32 +43,51 @@ $$;
 create or replace function wake._any_worker(moment timestamptz) returns boolean
 language sql stable as $$ select exists (select from wake._live_runners(moment) r where r.only_owner is not null) $$;
 
--- A row that deserves a closer look.
-create or replace function wake._is_odd(job wake.jobs, moment timestamptz) returns boolean
+-- Whether a row deserves a closer look.
+create or replace function wake._is_odd_if_pending(job wake.jobs, moment timestamptz) returns boolean
 language sql immutable parallel safe as $$
-  select job.last_error is not null or case when job.status = 'pending'
-    then isfinite(job.next_due_at) is not true or job.execute_at = 'infinity' or job.updated_at > moment
-    else wake._is_stranded(job) end
+  select job.last_error is not null or isfinite(job.next_due_at) is not true or job.updated_at > moment
+      or not isfinite(job.execute_at) or not isfinite(job._retry_at)
 $$;
 
--- The pass over the table. A wait counts from the job's last change: it may have been running, or paused, when it
--- came due.
+-- The pass over the table, in which each comparison of text costs as much as reading the row. So the commonest values
+-- are grouped as NULL, which is not hashed. A wait counts from the job's last change: it may have been running, or
+-- paused, when it came due.
 create or replace function wake._job_groups(only_job bigint, moment timestamptz) returns setof wake._job_group
-language plpgsql stable set plan_cache_mode = force_custom_plan as $$
+language plpgsql stable set plan_cache_mode = force_custom_plan set jit = off as $$
 declare
   any_worker boolean := wake._any_worker(moment);
 begin
   return query
-  select j.schedule, j.timezone, j.kind, j.queue, j.owner, any_worker and wake._worker(j) is not null,
-         case when wake._is_odd(j, moment) then j.id end,
-         count(*) filter (where j.status = 'pending'),
-         count(*) filter (where wake._next_start(j) <= moment and j.status = 'pending' and j._run_id is null),
-         min(wake._next_start(j)),
-         min(greatest(wake._next_start(j), case when j.updated_at <= moment then j.updated_at end)),
-         max(greatest(j.updated_at, j.last_executed_at))
-  from wake.jobs j
-  where j.enabled and (j.status = 'pending' or wake._is_odd(j, moment)) and (only_job is null or j.id = only_job)
-  group by 1, 2, 3, 4, 5, 6, 7;
+  select g.schedule, coalesce(g.timezone, 'UTC'), coalesce(g.kind, 'sql'), coalesce(g.queue, 'default'), g.owner,
+         g.in_server, g.any_odd or g.state = 3, g.jobs * (g.state = 1)::int, g.due * (g.state = 1)::int,
+         g.first_start, g.waiting_since, g.last_write
+  from (
+    select j.schedule, nullif(j.timezone, 'UTC') as timezone, nullif(j.kind, 'sql') as kind,
+           nullif(j.queue, 'default') as queue, j.owner, any_worker and wake._worker(j) is not null as in_server,
+           case j.status when 'pending' then 1 when 'running' then 2 else 3 end as state,
+           bool_or(wake._is_odd_if_pending(j, moment)) as any_odd, count(*) as jobs,
+           count(*) filter (where wake._next_start(j) <= moment and j._run_id is null) as due,
+           min(wake._next_start(j)) filter (where least(j.execute_at, j._retry_at, j.next_due_at) <= moment) as first_start,
+           min(greatest(wake._next_start(j), case when j.updated_at <= moment then j.updated_at end))
+             filter (where least(j.execute_at, j._retry_at, j.next_due_at) <= moment) as waiting_since,
+           max(greatest(j.updated_at, j.last_executed_at)) as last_write
+    from wake.jobs j
+    where j.enabled and (only_job is null or j.id = only_job)
+      and (j.schedule is not null or j.execute_at is not null or j.status not in ('succeeded', 'cancelled'))
+    group by 1, 2, 3, 4, 5, 6, 7) g;
+end
+$$;
+
+-- A second pass, made only when the first has seen an odd row.
+create or replace function wake._odd_ids(only_job bigint, moment timestamptz) returns setof bigint
+language plpgsql stable set parallel_tuple_cost = 0 as $$
+begin
+  return query
+  select j.id from wake.jobs j
+  where j.enabled and (only_job is null or j.id = only_job)
+    and case when j.status = 'pending' then wake._is_odd_if_pending(j, moment)
+             else j.last_error is not null or wake._is_stranded(j) end;
 end
 $$;
 
@@ -120,7 +139,8 @@ language plpgsql stable set plan_cache_mode = force_custom_plan set enable_merge
 #variable_conflict use_column
 declare
   any_worker boolean := wake._any_worker(moment);
-  odd_ids bigint[] := array(select g.odd_id from unnest(job_groups) g where g.odd_id is not null);
+  odd_ids bigint[] := array(select * from wake._odd_ids(only_job, moment)
+                            where exists (select from unnest(job_groups) g where g.any_odd));
 begin
   return query
   with alike as materialized (select *, pending as jobs from unnest(job_groups) where pending > 0),

@@ -67,8 +67,8 @@ def pgwake_recurring(bench, kind, *flags):
 
 
 def sql_jobs(bench):
-    def with_pgwake():
-        with pgwake_recurring(bench, "sql") as (db, _, due):
+    def with_pgwake(*flags):
+        with pgwake_recurring(bench, "sql", *flags) as (db, _, due):
             while db.value("select count(*) from wake.history") < 10_000:
                 time.sleep(2)
             return 10_000 / (db.value("select max(finished_at) from wake.history") - due).total_seconds()
@@ -89,7 +89,11 @@ def sql_jobs(bench):
             )
             return succeeded / (last - due).total_seconds()
 
-    contestants = {"pgwake": with_pgwake, "pg_cron": with_pg_cron}
+    contestants = {
+        "pgwake": with_pgwake,
+        "pg_cron": with_pg_cron,
+        "pgwake, 32 at once like pg_cron": partial(with_pgwake, "--concurrency", "32"),
+    }
     bench.race("10,000 recurring `select 1` jobs due at once, default settings", "jobs/s", contestants, True)
 
 

@@ -42,7 +42,7 @@ def scale(bench):
         call("idle scan, half due for another kind", IDLE_SCAN, None)
         load(queue="case when n % 2 = 0 then 'other' else 'default' end", next_due_at=half_due)
         call("idle scan, half due for another queue", IDLE_SCAN, ["default"])
-        load(next_due_at="wake.now() - interval '1 day'")
+        load(**dict.fromkeys(("next_due_at", "updated_at"), "wake.now() - interval '1 day'"))
         compare("scan for a requeue behind all of them, due", small, large, requeued_scan)
         call("wake.why, last in the backlog", "select wake.why(max(id)) from wake.jobs", times=20)
         call("wake.problems, all overdue", "select count(*) from wake.problems", times=5)
@@ -57,3 +57,7 @@ def scale(bench):
         call("one job's history", "select * from wake.runs where job_id = 500 order by id desc")
         call("wake.problems", "select * from wake.problems", times=5)
         call("wake.metrics()", "select length(wake.metrics())", times=5)
+        for db in (small, large):
+            db.execute("update wake.jobs set last_error = 'no' where id <= 10")
+        call("wake.problems, ten jobs failing", "select * from wake.problems", times=5)
+        call("wake.metrics(), ten jobs failing", "select length(wake.metrics())", times=5)
