@@ -22,7 +22,8 @@ create or replace function wake._is_member(member text, of_role text) returns bo
 language plpgsql stable as $$
 begin
   return member = of_role
-    or coalesce(pg_has_role(to_regrole(quote_ident(member))::oid, to_regrole(quote_ident(of_role))::oid, 'member'), false);
+    or coalesce(pg_has_role(to_regrole(quote_ident(member))::oid, to_regrole(quote_ident(of_role))::oid,
+                            'member'), false);
 end
 $$;
 
@@ -60,7 +61,8 @@ begin
     detail := 'the details have no form in UTF-8';
   end if;
   raise notice 'job % %: %', coalesce(wake._quote(job_name), job_id::text), event, detail
-    using errcode = 'WK001', detail = json_build_object('job_id', job_id, 'job', job_name, 'event', event, 'detail', detail);
+    using errcode = 'WK001',
+          detail = json_build_object('job_id', job_id, 'job', job_name, 'event', event, 'detail', detail);
 end
 $$;
 

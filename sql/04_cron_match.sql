@@ -19,7 +19,8 @@ declare
 begin
   if by_date >> 32 <> 0 then
     by_date := by_date | (((by_date >> 32) & 1) << last_day)
-      | ((by_date >> 33) << (last_day - case (first_weekday + last_day - 1) % 7 when 6 then 1 when 0 then 2 else 0 end));
+      | ((by_date >> 33) << (last_day
+                         - case (first_weekday + last_day - 1) % 7 when 6 then 1 when 0 then 2 else 0 end));
   end if;
 
   for week in 0..case when cron.weekdays > 127 then 6 else 0 end loop
@@ -48,7 +49,8 @@ begin
       case when (cron.minutes >> minute) & 1 = 1 then minute * 60 + wake._next_bit(cron.seconds, earliest % 60) end,
       wake._next_bit(cron.minutes, minute + 1) * 60 + wake._next_bit(cron.seconds, 0))
     end,
-    wake._next_bit(cron.hours, hour + 1) * 3600 + wake._next_bit(cron.minutes, 0) * 60 + wake._next_bit(cron.seconds, 0));
+    wake._next_bit(cron.hours, hour + 1) * 3600 + wake._next_bit(cron.minutes, 0) * 60
+      + wake._next_bit(cron.seconds, 0));
 end
 $$;
 

@@ -19,7 +19,7 @@ begin
     end;
   end if;
   perform wake._refuse(format('timezone %s is not an IANA name that this server knows', wake._quote(zone)),
-    'Write a name such as "Europe/Berlin", "America/New_York" or "UTC". PostgreSQL misreads offsets and abbreviations.');
+    'Write a name such as "Europe/Berlin", "America/New_York" or "UTC". PostgreSQL misreads offsets and short names.');
 end
 $$;
 
@@ -35,7 +35,8 @@ begin
   end if;
   if ltrim(schedule, '0123456789*/,- ') <> '' or strpos(schedule, '  ') > 0 then
     -- An E string, since a function's body is read under its caller's standard_conforming_strings.
-    schedule := regexp_replace(lower(schedule collate "C"), E'[\\s\\u00a0\\u2000-\\u200b\\u202f\\u3000\\ufeff]+', ' ', 'g');
+    schedule := regexp_replace(lower(schedule collate "C"),
+                               E'[\\s\\u00a0\\u2000-\\u200b\\u202f\\u3000\\ufeff]+', ' ', 'g');
   end if;
   return btrim(schedule);
 end
@@ -130,7 +131,8 @@ begin
 end
 $$;
 
-create or replace function wake.next_slot(schedule text, after timestamptz default wake.now(), timezone text default 'UTC')
+create or replace function wake.next_slot(schedule text, after timestamptz default wake.now(),
+  timezone text default 'UTC')
 returns timestamptz
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin

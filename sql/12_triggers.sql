@@ -23,7 +23,8 @@ begin
     if to_regrole(quote_ident(owner)) is null and owner = new.owner and owner is distinct from old.owner then
       raise exception 'owner % is not a role', to_json(owner)
         using errcode = 'invalid_parameter_value', hint = 'Create the role first, or leave owner out to own the job.';
-    elsif not coalesce(pg_has_role(to_regrole(quote_ident(owner))::oid, 'member'), administrator and owner = old.owner) then
+    elsif not coalesce(pg_has_role(to_regrole(quote_ident(owner))::oid, 'member'),
+                       administrator and owner = old.owner) then
       raise exception 'permission denied for a job owned by %', to_json(owner)
         using errcode = 'insufficient_privilege',
               hint = format('Only members of a job''s owner may write it, and %s is not one.', to_json(current_user));
@@ -70,7 +71,8 @@ begin
   if new is not distinct from old then
     return new;
   elsif new.id <> old.id then
-    perform wake._refuse(format('the id of job %s cannot change', old.id), 'Its history refers to it. Insert a new job.');
+    perform wake._refuse(format('the id of job %s cannot change', old.id),
+      'Its history refers to it. Insert a new job.');
   end if;
   new := wake._validated(new, old);
 

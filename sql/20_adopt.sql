@@ -44,7 +44,8 @@ begin
       if job.stray or job.error is null then
         adopted := adopted + 1;
         perform wake._scheduler_event(job.id, job.name, 'adopted',
-          case when job.error is null then 'next due at ' else 'to be checked again at ' end || wake._utc(job.next_due_at));
+          case when job.error is null then 'next due at ' else 'to be checked again at ' end
+            || wake._utc(job.next_due_at));
       end if;
       if job.error is not null and job.error is distinct from job.old_error then
         perform wake._scheduler_event(job.id, job.name, 'invalid_schedule', job.error);

@@ -12,7 +12,8 @@ language sql immutable as $$ select case when next_due_at > started_at then next
 create or replace function wake._retry_delay(retry_delay interval, retries int) returns interval
 language sql immutable as $$
   select make_interval(secs => greatest(0, least(date_part('epoch', retry_delay), 366 * 86400),
-                                        least(date_part('epoch', retry_delay) * 2 ^ least(greatest(retries, 0), 40), 3600)))
+                                        least(date_part('epoch', retry_delay) * 2 ^ least(greatest(retries, 0), 40),
+                                              3600)))
 $$;
 
 -- The one place that decides between a retry, a recovery and giving up.
@@ -88,7 +89,8 @@ declare
 begin
   with settled as (
     update wake.jobs j
-    set status = case when j.schedule is null and wake._one_off_again(j.next_due_at, j.execute_at, run.started_at) is null
+    set status = case when j.schedule is null
+                           and wake._one_off_again(j.next_due_at, j.execute_at, run.started_at) is null
                       then 'succeeded' else 'pending' end,
         next_due_at = case when j.schedule is null then wake._one_off_again(j.next_due_at, j.execute_at, run.started_at)
                            else j.next_due_at end,

@@ -76,7 +76,8 @@ declare
   others bigint[];
 begin
   if cardinality(errors) <> cardinality(run_ids) or cardinality(outputs) <> cardinality(run_ids) then
-    perform wake._refuse('errors and outputs do not match run_ids in length', 'Give one element for each run, or NULL.');
+    perform wake._refuse('errors and outputs do not match run_ids in length',
+      'Give one element for each run, or NULL.');
   end if;
 
   with ended as (
@@ -88,7 +89,8 @@ begin
     select e.*, job.ctid as address, job._run_id = e.run_id as job_is_free,
            wake._run_status(e.error is not null, moment - e.started_at >= e.timeout,
              coalesce(job._cancelled, (select j._cancelled from wake.jobs j where j.id = e.job_id),
-                      case when e.outlives_job or e.run_id::text = current_setting('wake.deleted_run', true) then false end)
+                      case when e.outlives_job or e.run_id::text = current_setting('wake.deleted_run', true)
+                           then false end)
            ) as status
     from ended e
     left join lateral (select j.ctid, j._run_id, j._cancelled from wake.jobs j where j.id = e.job_id

@@ -7,7 +7,8 @@ language plpgsql stable as $$
 begin
   serves := slot;
   if misfire = 'skip' and moment - slot > grace then
-    serves := wake._slot_after(schedule, zone, moment - make_interval(secs => date_part('epoch', grace) + 0.000001), slot);
+    serves := wake._slot_after(schedule, zone,
+                               moment - make_interval(secs => date_part('epoch', grace) + 0.000001), slot);
     serves := case when serves <= moment then serves end;
   end if;
   following := wake._slot_after(schedule, zone, case when misfire = 'all' then slot else moment end, slot);
@@ -18,7 +19,8 @@ exception when data_exception then
 end
 $$;
 
-create or replace function wake._cause(execute_at timestamptz, recovering boolean, retry_at timestamptz, moment timestamptz)
+create or replace function wake._cause(execute_at timestamptz, recovering boolean, retry_at timestamptz,
+  moment timestamptz)
 returns text
 language sql immutable as $$
   select case when execute_at <= moment then case when recovering then 'recovery' else 'requeue' end
@@ -58,12 +60,15 @@ begin
   with picked as (
     select p.*, j.* from unnest(addresses) with ordinality p (address, place),
     lateral (
-      select schedule, timezone, misfire, misfire_grace, wake._cause(execute_at, _recovering, _retry_at, moment) as cause,
-             case when schedule is not null and _schedule_error is null and isfinite(next_due_at) and next_due_at <= moment
+      select schedule, timezone, misfire, misfire_grace,
+             wake._cause(execute_at, _recovering, _retry_at, moment) as cause,
+             case when schedule is not null and _schedule_error is null and isfinite(next_due_at)
+                       and next_due_at <= moment
                   then next_due_at end as slot
       from wake.jobs where ctid = p.address offset 0) j),
   alike as (  -- one slot computation for each distinct schedule
-    select schedule, timezone, misfire, misfire_grace, cause, case when cause in ('schedule', 'requeue') then slot end as slot,
+    select schedule, timezone, misfire, misfire_grace, cause,
+           case when cause in ('schedule', 'requeue') then slot end as slot,
            array_agg(address) as addresses_alike, array_agg(place) as places
     from picked group by 1, 2, 3, 4, 5, 6),
   planned as materialized (
@@ -89,7 +94,8 @@ begin
         _schedule_error = coalesce(p.error, j._schedule_error), updated_at = moment
     from planned p
     where j.ctid = p.address
-    returning p.place, p.run_id, j.id, j.name, j.kind, j.command, j.args, j._occurrence, least(j.retries, 1000000) + 1 as attempt,
+    returning p.place, p.run_id, j.id, j.name, j.kind, j.command, j.args, j._occurrence,
+      least(j.retries, 1000000) + 1 as attempt,
       p.cause, j.timeout, j.owner,
       case when p.error is not null then wake._scheduler_event(j.id, j.name, 'invalid_schedule', p.error)
            when p.serves is distinct from p.slot then wake._scheduler_event(j.id, j.name, 'skipped',

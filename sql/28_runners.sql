@@ -11,7 +11,8 @@ language sql stable as $$
   select encode(sha256(convert_to(row(runner, kinds, queues, only_owner)::text, 'UTF8')), 'hex')
 $$;
 
-create or replace function wake._note_scan(runner text, kinds text[], queues text[], only_owner text, moment timestamptz)
+create or replace function wake._note_scan(runner text, kinds text[], queues text[], only_owner text,
+  moment timestamptz)
 returns void
 language plpgsql as $$
 #variable_conflict use_variable
@@ -49,7 +50,8 @@ begin
     end if;
   end if;
   insert into wake.runners as r
-  values (runner, kinds, queues, moment, moment, key, only_owner, nullif(current_setting('wake.poll', true), '')::interval,
+  values (runner, kinds, queues, moment, moment, key, only_owner,
+          nullif(current_setting('wake.poll', true), '')::interval,
           coalesce(gap, previous._gap), case when gap is null then previous._gap_seen_at else moment end)
   on conflict on constraint runners_pkey do update
   set last_scan_at = excluded.last_scan_at, _poll = excluded._poll, _gap = excluded._gap,

@@ -72,7 +72,8 @@ begin
   if (length(runner) between 1 and 500 and max_jobs between 0 and 100000 and lease between '1 ms' and '366 days'
       and (survey.environment is null or survey.environment = environment)) is not true then
     perform wake._check_label(runner, 'runner', 500), wake._check_count(max_jobs, 'max_jobs', 100000),
-            wake._check_duration(lease, 'lease', '1 millisecond'), wake._check_environment(survey.environment, environment);
+            wake._check_duration(lease, 'lease', '1 millisecond'),
+            wake._check_environment(survey.environment, environment);
   end if;
 
   if survey.adopt then
@@ -113,7 +114,8 @@ begin
             return query select run.run_id, run.job_id, run.name, run.kind, run.command, run.args, run.scheduled_for,
                                 run.attempt, run.cause, run.timeout, run.owner;
           else
-            perform wake._tell_runner(run.job_id, run.name, 'refused', run.refusal), wake.finish(run.run_id, run.refusal);
+            perform wake._tell_runner(run.job_id, run.name, 'refused', run.refusal),
+                    wake.finish(run.run_id, run.refusal);
           end if;
         end loop;
       end if;

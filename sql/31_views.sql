@@ -21,7 +21,8 @@ begin
   with due as materialized (
     select j.id, j.name, j.kind, j.queue, wake._cause(j.execute_at, j._recovering, j._retry_at, moment) as cause,
            case when j.execute_at <= moment then j.execute_at else w.due_at end as due_at,
-           case when j.execute_at <= moment then 1 else 2 end as lane, j.schedule, j.timezone, j.misfire, j.misfire_grace
+           case when j.execute_at <= moment then 1 else 2 end as lane,
+           j.schedule, j.timezone, j.misfire, j.misfire_grace
     from wake._waiting w join wake.jobs j using (id)
     where (w.execute_at <= moment or (w.due_at <= moment and isfinite(w.due_at)
                                       and not (w._recovering and w.execute_at is not null)))

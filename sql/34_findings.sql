@@ -68,7 +68,8 @@ begin
            case j.status when 'pending' then 1 when 'running' then 2 else 3 end as state,
            bool_or(wake._is_odd_if_pending(j, moment)) as any_odd, count(*) as jobs,
            count(*) filter (where wake._next_start(j) <= moment and j._run_id is null) as due,
-           min(wake._next_start(j)) filter (where least(j.execute_at, j._retry_at, j.next_due_at) <= moment) as first_start,
+           min(wake._next_start(j))
+             filter (where least(j.execute_at, j._retry_at, j.next_due_at) <= moment) as first_start,
            min(greatest(wake._next_start(j), case when j.updated_at <= moment then j.updated_at end))
              filter (where least(j.execute_at, j._retry_at, j.next_due_at) <= moment) as waiting_since,
            max(greatest(j.updated_at, j.last_executed_at)) as last_write
