@@ -112,7 +112,7 @@ def test_a_zone_that_postgresql_would_misread_is_refused(db):
 
 
 def test_every_place_that_the_server_knows_is_accepted(db):
-    zones = db.column("select name from pg_timezone_names where name like '%/%' and name !~ '^(posix|right|SystemV)/'")
+    zones = db.column("select name from pg_timezone_names where name ~ '^[A-Z].*/' and name !~ '^SystemV/'")
     assert len(zones) > 300
     assert db.value("select count(wake.next_slot('@daily', timezone => z)) from unnest(%s::text[]) z", zones) == len(
         zones
