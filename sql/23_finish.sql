@@ -7,7 +7,8 @@ language sql immutable as $$
               else value end
 $$;
 
--- cancelled is NULL when someone else has deleted the job: then even a success is refused.
+-- cancelled is NULL when someone else has deleted the job: then even a success is refused. It is read just once, since
+-- a function that repeats an argument with a subquery in it is not inlined.
 create or replace function wake._run_status(failed boolean, past_timeout boolean, cancelled boolean) returns text
 language sql immutable as $$
   select case coalesce(cancelled::text, 'deleted')

@@ -27,8 +27,8 @@ begin
 end
 $$;
 
--- The settings, and which chores have anything to do. Most scans have none, and one query that says so is several
--- times cheaper than entering each.
+-- The settings, and which chores have anything to do. Most scans have none, and one query that says so saves
+-- entering each.
 create or replace function wake._survey(runner_key text, moment timestamptz,
   out paused boolean, out environment text, out cutoff timestamptz, out highest_run_id bigint, out unbroken boolean,
   out runs_are_kept boolean, out adopt boolean, out recover boolean, out note_scan boolean)

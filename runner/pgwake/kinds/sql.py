@@ -55,11 +55,10 @@ class _Attempt:
         if run.timeout is not None:
             self._settings.append(b"statement_timeout = 0")  # the job's own limit replaces its role's
 
-    async def in_transaction(self, command: str, watch_client: bytes) -> Outcome:
+    async def in_transaction(self, command: str, watch_client: list[bytes]) -> Outcome:
         session = self._session
-        opening = [b"begin isolation level read committed", *(b"set local " + each for each in self._settings)]
-        if watch_client:
-            opening.append(b"set local " + watch_client)
+        settings = self._settings + watch_client
+        opening = [b"begin isolation level read committed", *(b"set local " + each for each in settings)]
         self._record(Transcript(tags_to_skip=len(opening)))
         session.send(b";".join([*opening, command.encode()]), self.transcript.result, drop_rows=True)
         await session.wait()
@@ -121,7 +120,7 @@ class Sql(TaskKind):
         super().__init__()
         self._logins = logins
         self._lease = lease
-        self._watch_client: bytes | None = None
+        self._watch_client: list[bytes] | None = None
 
     async def execute(self, run: Run) -> Outcome:
         session = await self._logins.take(run.owner)
@@ -177,9 +176,7 @@ class Sql(TaskKind):
                 await attempt.reset()
 
         if not await self._logins.is_shared(session):
-            return await attempt.outside_transaction(
-                statements, reason, [self._watch_client] if self._watch_client else []
-            )
+            return await attempt.outside_transaction(statements, reason, self._watch_client)
         if all(each.head[0] in _LEAVES_NO_SESSION_STATE or "index" in each.head[1:3] for each in statements):
             return await attempt.outside_transaction(statements, reason, None)
         raise Error(
@@ -187,14 +184,14 @@ class Sql(TaskKind):
             "with other clients. Give it a queue whose runner connects directly, or through a pool in session mode."
         )
 
-    async def _try_watching_client(self, session: Session) -> bytes:
+    async def _try_watching_client(self, session: Session) -> list[bytes]:
         """The setting that makes a backend notice a lost client. A server on Windows refuses it."""
         setting = b"client_connection_check_interval = 500"
         try:
             await session.query(b"select; set local " + setting)
         except psycopg.errors.InvalidParameterValue:
-            return b""
-        return setting
+            return []
+        return [setting]
 
     def _watch(self, run: Run, session: Session) -> Callable[[], object]:
         """Close a session that has gone dead, since the runner would renew its job's lease for ever."""
