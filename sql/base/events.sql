@@ -42,7 +42,3 @@ begin
   values (wake.now(), job.id, job.name, event, detail, wake._caller());
 end
 $$;
-
-create or replace function wake._wake_runners() returns void
-language sql
-return pg_notify('wake', '');

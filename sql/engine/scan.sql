@@ -55,6 +55,7 @@ returns table (run_id bigint, job_id bigint, name text, kind text, command text,
                attempt int, cause text, timeout interval, owner name)
 language plpgsql as $$
 declare
+  longest_sleep constant interval := case when tells_sleep then wake._longest_sleep() end;
   moment timestamptz := wake.now();
   began constant timestamptz := moment;
   walked_before constant bigint := wake._entries_walked();
@@ -196,7 +197,7 @@ begin
   end if;
   if tells_sleep and wanted = max_jobs and without_a_run = 0 then
     run_id := null;  -- a claim that was rolled back may have left one here
-    timeout := wake._time_to_sleep(lanes.routes, mark, wake.now());
+    timeout := wake._time_to_sleep(lanes.routes, mark, wake.now(), longest_sleep);
     return next;
   end if;
 end

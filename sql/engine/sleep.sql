@@ -1,10 +1,11 @@
 -- How long a runner may sleep: until a job on its routes is due, or until a scan would have a chore to do.
 
-create or replace function wake._time_to_sleep(routes wake._route[], mark wake._bookmark, moment timestamptz)
+create or replace function wake._time_to_sleep(routes wake._route[], mark wake._bookmark, moment timestamptz,
+  longest interval)
 returns interval
 language plpgsql as $$
 declare
-  horizon timestamptz := moment + interval '24 hours';
+  horizon timestamptz := moment + longest;
   for_runs timestamptz;
   soonest timestamptz;
 begin
@@ -36,10 +37,11 @@ $$;
 create or replace function wake.next_scan_in(kinds text[] default null, queues text[] default null) returns interval
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
+  longest interval := wake._longest_sleep();
   moment timestamptz := wake.now();
   mark wake._bookmark := wake._open_bookmark(kinds, queues, moment);
 begin
-  return wake._time_to_sleep((wake._open_routes(kinds, queues, moment, mark.routes)).routes, mark, moment);
+  return wake._time_to_sleep((wake._open_routes(kinds, queues, moment, mark.routes)).routes, mark, moment, longest);
 end
 $$;
 call wake._pin_plans('next_scan_in');

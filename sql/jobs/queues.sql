@@ -1,7 +1,7 @@
 -- The triggers of wake.queues. engine/places.sql enforces its limits.
 
 create or replace function wake._on_queue() returns trigger
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   if new is not distinct from old then
     return new;  -- a scan has written the row only to take its turn
@@ -12,7 +12,7 @@ begin
         'Give a number from 1 to 100000, or NULL for no limit. To stop the queue, set paused = true.');
     end if;
   end if;
-  perform pg_notify('wake', '');
+  perform wake._wake_runners();
   return coalesce(new, old);
 end
 $$;

@@ -223,9 +223,9 @@ end
 $$;
 
 create or replace function wake._on_new_work() returns trigger
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
-  ignored text := pg_notify('wake', '');  -- PERFORM would start a whole query
+  ignored text := wake._wake_runners();  -- PERFORM would start a whole query
 begin
   return null;
 end

@@ -5,6 +5,7 @@ Each duty is a task of its own, so that one that is slow or failing holds up nei
 
 import asyncio
 import contextlib
+import math
 import time
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ LONGEST_WAIT_FOR_A_CHECK = 5.0
 PING_EVERY = 60.0
 
 _SCANS_BETWEEN_LOOKS = 6
+_QUICK_SUCCESSION = 0.2  # seconds
 
 
 class Duties:
@@ -48,6 +50,7 @@ class Duties:
         self._alerts = AlertChecks(store, runner, log, gate)
         self._has_scanned = asyncio.Event()
         self._scans_until_a_look = _SCANS_BETWEEN_LOOKS
+        self._last_scan = -math.inf
         store.watch(self._on_notify)
         runner.on_scan = self._on_scan
         runner.end_sweep = self._end_sweep
@@ -69,9 +72,15 @@ class Duties:
         self._scans_until_a_look = 0
 
     def _on_scan(self) -> None:
-        """Look for new owners and alerts after a NOTIFY. Where none arrives, look after every few scans."""
+        """Look for new owners and alerts after a NOTIFY. Where none arrives, look after every few scans.
+
+        Writers send none while they are many. The runner is then full, or scans in quick succession.
+        """
         self._has_scanned.set()
-        if not self._store.hears_notify:
+        before, self._last_scan = self._last_scan, time.monotonic()
+        if self._last_scan - before < _QUICK_SUCCESSION:
+            self._scans_until_a_look = 0
+        elif not self._store.hears_notify or self._runner.is_full:
             self._scans_until_a_look -= 1
         if self._scans_until_a_look <= 0:
             self._scans_until_a_look = _SCANS_BETWEEN_LOOKS

@@ -302,8 +302,9 @@ class Runner:
         except Error:
             seconds = 0  # the next scan reports it
         if seconds <= 0 and idle_scans:
-            # Work is due, yet scans get none of it: someone holds its rows. Do not spin.
-            seconds = min(0.005 * 2 ** min(idle_scans, 8), 1)
+            # Work is due, yet scans get none of it: someone holds its rows. Do not spin. But zero does not say whether
+            # new work would send a NOTIFY, so do not sleep for long either.
+            seconds = min(0.01 * idle_scans, 0.05)
         await wait(self._news, min(seconds, self._options.poll))
 
     async def _wind_up(self, working: asyncio.Task[None]) -> None:
