@@ -8,6 +8,23 @@ return wake._is_member(current_user, owner) or wake._is_installer()
     or wake._is_member(current_user,
                        (select pg_get_userbyid(relowner) from pg_class where oid = 'wake.jobs'::regclass));
 
+-- wake.sync writes wake._listed_names as its caller, so a writer must be kept to the rows of its own jobs.
+create or replace function wake._guard_listed_names() returns trigger
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+  if new.job_id <> old.job_id or not (
+       wake._is_installer() or exists (select from wake.jobs j where j.id = new.job_id and wake._may_change(j.owner)))
+  then
+    raise exception 'permission denied for the names of job %', coalesce(old.job_id, new.job_id)
+      using errcode = 'insufficient_privilege', hint = 'Connect as the owner of that job.';
+  end if;
+  return new;
+end
+$$;
+
+create or replace trigger a_guard_owner before insert or update on wake._listed_names
+for each row execute function wake._guard_listed_names();
+
 -- Refuses a job that this source may not make its own. The key is the one that named it: "name" or "was".
 create or replace function wake._check_takeover(job wake.jobs, source text, key text) returns void
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
@@ -154,17 +171,18 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   parameters record := wake._schedule_parameters();
   columns text[] := array(select jsonb_object_keys(parameters.types)) || 'source'::text;
-  renamed text[] := array[]::text[];
+  old_names jsonb := '{}';  -- by the new name
+  old_name text;
   element jsonb;
   wanted wake.jobs;
   job_id bigint;
   error_detail text;
   error_hint text;
 begin
-  for element in select job from jsonb_array_elements(jobs) job where jsonb_typeof(job -> 'was') = 'string' loop
-    name := element ->> 'name';
-    if wake._sync_rename(source, element ->> 'was', name) then
-      renamed := renamed || name;
+  for old_name, name in select * from wake._wanted_renames(source, jobs) loop
+    continue when old_names ? name;
+    if wake._sync_rename(source, old_name, name) then
+      old_names := old_names || jsonb_build_object(name, old_name);
     end if;
   end loop;
 
@@ -173,9 +191,9 @@ begin
     wanted := wake._wanted_job(element, parameters.types, parameters.defaults);
     wanted.source := source;
     select outcome.action, outcome.detail into action, detail from wake._sync_job(wanted, columns) outcome;
-    if name = any(renamed) then
+    if old_names ? name then
       action := 'renamed';
-      detail := concat_ws('; ', 'was ' || wake._quote(element ->> 'was'), detail);
+      detail := concat_ws('; ', 'was ' || wake._quote(old_names ->> name), detail);
     end if;
     return next;
   end loop;
@@ -215,6 +233,7 @@ begin
   perform wake._hold_key('', source);
   perform wake._set_commit_checks(deferred => true);
   return query select * from wake._sync_edits(source, jobs);
+  perform wake._remember_names(jobs);
   perform wake._set_commit_checks(deferred => false);
   perform wake._set_commit_checks(deferred => true);
 

@@ -51,7 +51,7 @@ def test_the_manuals_file_is_applied_checked_and_rolled_back(db, command, member
     file.write_text(f'source = "billing"\n{RENAMED}')
     assert apply()[1] == 'renamed  close-day (was "nightly"; timezone)\nremoved  mail.invoices\nremoved  report\n'
     file.write_text(EXAMPLE)
-    assert apply()[1] == created + "removed  close-day\n"
+    assert apply()[1] == created.replace("created  nightly", 'renamed  nightly (was "close-day"; timezone)')
     file.write_text('source = "billing"')
     assert apply()[2] == "Jobs: 3 removed.\n"
 
