@@ -89,6 +89,7 @@ begin
                                   '_released_schedule', '_released_enqueue', '_waiting_with_key', '_hold_key',
                                   '_enqueue_again', 'backfill', 'alert', 'test_alert',
                                   'sync', '_sync_edits', '_sync_job', '_sync_rename', '_set_commit_checks',
+                                  '_remember_names',
                                   'finish', '_succeed', '_report_success', '_remember_no_transaction', 'work',
                                   '_work_claim', '_work_check_alerts', '_work_hold', '_work_release', '_work_on',
                                   '_execute'))
@@ -104,6 +105,7 @@ begin
   execute format('grant execute on routine %s to %s', routines, grantee);
   if rank >= 2 then
     execute format('grant insert, update, delete on wake.jobs to %s', grantee);
+    execute format('grant insert, update on wake._listed_names to %s', grantee);
   end if;
   perform wake._pass_on_access(grantee, rank);
 end

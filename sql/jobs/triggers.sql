@@ -212,6 +212,7 @@ begin
   if old.name is not null or old.schedule is not null then
     delete from wake._backfills where job_id = old.id;
     delete from wake._skipped_blackouts where job_id = old.id;
+    delete from wake._listed_names where job_id = old.id;
   end if;
   if old.kind = 'wake.alert' then
     perform wake._forget_alert(old.id);
