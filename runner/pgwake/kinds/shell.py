@@ -34,6 +34,11 @@ _CREDENTIAL_VALUE = re.compile(r"postgres(ql)?(\+\w+)?://|\bpassword\s*=")
 _lifelines: set[int] = set()
 
 
+def is_inherited(name: str, value: str) -> bool:
+    """Whether jobs may get such a variable from the runner. They never get one that leads to a database."""
+    return not (_CREDENTIAL_NAME.match(name) or _CREDENTIAL_VALUE.search(value))
+
+
 def _close_lifelines() -> None:
     """A process that a handler forks must not hold these open, or jobs would outlive a runner that is killed."""
     while _lifelines:
@@ -99,9 +104,7 @@ class Shell(TaskKind):
         if not os.access("/bin/sh", os.X_OK):
             raise Error("cannot run shell jobs: this system has no /bin/sh. Install a shell, or do not allow them.")
         self._inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not (_CREDENTIAL_NAME.match(name) or _CREDENTIAL_VALUE.search(value) or value in secrets)
+            name: value for name, value in os.environ.items() if is_inherited(name, value) and value not in secrets
         }
 
     async def execute(self, run: Run) -> Outcome:
