@@ -208,3 +208,14 @@ def test_a_database_without_the_extension_is_named(new_db):
         with pytest.raises(Error, match=r"pg_cron is not installed in database .* --from"):
             run_import(db, "pg-cron")
         db.execute(script(pg_cron=True))
+
+
+def test_a_job_whose_command_holds_a_secret_is_left_out_and_stays_active_in_pg_cron(db, add):
+    add(jobname="remote", command="select dblink_exec('host=db password=hunter2', 'vacuum')")
+    add(jobname="plain")
+
+    for options in (["--dry-run"], []):
+        result = run_import(db, "pg-cron", *options)
+        assert "job 1 (remote): not imported: every role with read access would see" in result.stderr
+        assert "where jobid in (2);" in result.stderr and "hunter2" not in result.output
+    assert jobs(db, "name") == [("plain",)]

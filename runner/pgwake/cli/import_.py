@@ -8,7 +8,7 @@ import click
 from pgwake import connection
 from pgwake.cli._options import dsn_option
 from pgwake.errors import Error, printable
-from pgwake.importing import crontab, crontab_file, crontab_names, host, pg_cron
+from pgwake.importing import crontab, crontab_file, crontab_names, crontab_secrets, host, pg_cron
 from pgwake.importing.plan import Connection, Plan
 from pgwake.install import schema
 from pgwake.install.migrate import applied_migrations
@@ -95,6 +95,7 @@ def from_crontab(
         try:
             with click.open_file(file, "rb") as stream:
                 table = crontab_file.read(stream, system=bool(system))
+            crontab_secrets.refuse(table)  # first, since another message might quote one
             if system is None:
                 crontab.refuse_user_column(table, path)
             if not timezone:

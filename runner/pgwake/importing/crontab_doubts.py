@@ -17,7 +17,10 @@ def _lost_credentials(entry: Entry) -> str | None:
     is_set = {*entry.variables, *re.findall(r"\b(\w+)=", entry.command)}
     for name in _READS_A_CREDENTIAL.findall(entry.command):
         if name not in is_set:
-            return f"${name} will be empty: a job never gets the runner's database variables. Set it in the crontab."
+            return (
+                f"${name} will be empty: a job never gets the runner's database variables. Set it in the crontab, or "
+                f'if it is secret, start the command with: export {name}="$(cat FILE)";'
+            )
     client = _CALLS_A_CLIENT.search(entry.command)
     if client and not is_set & {"PGPASSWORD", "PGPASSFILE", "PGSERVICE"}:
         return (

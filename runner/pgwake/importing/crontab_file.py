@@ -39,6 +39,8 @@ class Entry:
 class Crontab:
     entries: list[Entry] = field(default_factory=list)
     warnings: list[tuple[int, str]] = field(default_factory=list)
+    texts: list[tuple[int, str | None, str]] = field(default_factory=list)
+    """For each line that is no comment: its number, and a variable's name and value, or None and the whole line."""
 
 
 def _text(file: IO[bytes]) -> str:
@@ -48,7 +50,7 @@ def _text(file: IO[bytes]) -> str:
     utf_16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if utf_16 else "utf-8-sig", errors="replace")
     if not text.strip():
-        raise Error("the file is empty, as a failed `crontab -l` leaves it. To prune every job, leave a comment in it.")
+        raise Error("the file is empty, as a failed `crontab -l` leaves it. Give the crontab's lines.")
     return text
 
 
@@ -83,7 +85,7 @@ def _entry(number: int, line: str, system: bool, variables: dict[str, str]) -> E
     if not command:
         raise Error(r"the command is empty. Add one; if it starts with a percent sign, write that as \%.")
     if command.startswith("-"):
-        raise Error(f"{command.split()[0][:20]!r} is not a flag that cron knows (-n, -q or -s). Remove it.")
+        raise Error(f"{command[:2]!r} is not a flag that cron knows (-n, -q or -s). Remove it.")
     name, group = user_column.groups() if user_column else (None, None)
     return Entry(number, " ".join(words[:count]), name, group, flags.strip(), command, stdin, variables)
 
@@ -102,10 +104,12 @@ def read(file: IO[bytes], *, system: bool) -> Crontab:
             if variable := _VARIABLE.fullmatch(line):
                 name, value = _unquote(variable[1]), _unquote(variable[2].strip())
                 variables[name] = value
+                crontab.texts.append((number, name, value))
                 if name in _REMARKS and value:
                     crontab.warnings.append((number, f"{name} {_REMARKS[name]}"))
             else:
                 crontab.entries.append(_entry(number, line.removeprefix("-"), system, dict(variables)))
+                crontab.texts.append((number, None, line))
                 if line.startswith("-"):
                     crontab.warnings.append((number, "the leading - is dropped: pgwake records every run."))
                 copied += sum(len(name) + len(value) + 8 for name, value in variables.items())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from psycopg.rows import class_row
 
 from pgwake.errors import Error
-from pgwake.importing import pg_cron_settings, schedules
+from pgwake.importing import pg_cron_settings, schedules, secrets
 from pgwake.importing.plan import Connection, Plan, Value, upsert
 from pgwake.install import schema
 from pgwake.install.quoting import literal
@@ -56,6 +56,15 @@ def _check_place(job: Job, database: str) -> None:
         raise Error(f"it runs on the server {job.nodename!r}. Install pgwake there, and schedule it there.")
     if not job.command.strip():
         raise Error("its command is empty.")
+
+
+def _refuse_secrets(job: Job) -> None:
+    """pg_cron shows a command only to its owner."""
+    if found := secrets.in_sql(job.command):
+        raise Error(
+            f"every role with read access would see these secrets: {', '.join(s.called for s in found[:20])}. Keep "
+            "them in a table that only the job's owner may read, have the command select them, and import again."
+        )
 
 
 def _schedule(target: Connection, job: Job, timezone: str, both_days_must_match: bool | None) -> tuple[str, list[str]]:
@@ -123,6 +132,7 @@ def plan(source: Connection, target: Connection, *, database: str | None, timezo
         origin = f"job {job.jobid}" + (f" ({job.jobname})" if job.jobname else "")
         try:
             _check_place(job, database)
+            _refuse_secrets(job)
             schedule, warnings = _schedule(target, job, timezone, both_days_must_match)
         except Error as reason:
             result.warnings.append(f"{origin}: not imported: {reason}")
