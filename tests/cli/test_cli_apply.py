@@ -52,7 +52,7 @@ def test_the_manuals_file_is_applied_checked_and_rolled_back(db, command, member
     assert apply()[1] == 'renamed  close-day (was "nightly"; timezone)\nremoved  mail.invoices\nremoved  report\n'
     file.write_text(EXAMPLE)
     assert apply()[1] == created.replace("created  nightly", 'renamed  nightly (was "close-day"; timezone)')
-    file.write_text('source = "billing"')
+    file.write_text('source = "billing"\n[jobs]')
     assert apply()[2] == "Jobs: 3 removed.\n"
 
 
@@ -76,6 +76,25 @@ def test_a_mistake_names_the_file_the_job_and_the_key_and_changes_nothing(db, co
 
     db.execute("drop function wake.sync")
     assert "pgwake migrate" in command("apply", str(file))[2]
+
+
+def test_a_file_that_is_cut_off_before_its_first_job_removes_nothing(db, command, file):
+    command("apply", str(file))
+    before = everything(db)
+    commented_out = re.sub(r"(?m)^(?!source)", "# ", EXAMPLE)
+
+    for text in ('source = "billing"', 'source = "billing"\n\n# The nightly', commented_out):
+        file.write_text(text)
+        status, out, complaint = command("apply", str(file))
+        assert (status, out) == (1, "") and "add the line [jobs]" in complaint
+    for end in range(EXAMPLE.index("[jobs.nightly]") + len("[jobs.nightly")):
+        file.write_text(EXAMPLE[:end])
+        with pytest.raises(Error):
+            _jobs_file.read(file)
+    assert everything(db) == before
+
+    file.write_text('source = "billing"\n[jobs]')
+    assert command("apply", str(file))[2] == "Jobs: 3 removed.\n"
 
 
 def test_dates_are_read_in_the_jobs_zone_and_names_cannot_drive_the_terminal(db, command, file):

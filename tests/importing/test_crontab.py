@@ -193,6 +193,28 @@ def test_a_pipe_prunes_only_by_name_and_never_when_it_is_empty(db):
     assert len(jobs(db, "id")) == 2
 
 
+def test_prune_removes_nothing_for_a_file_that_is_cut_off_before_its_first_job(db, load):
+    load(SAMPLE)
+
+    for text in ("# Sauvegardes", SAMPLE[: SAMPLE.index("*/5")], "@reboot start"):
+        with pytest.raises(Error, match="may have been cut off") as raised:
+            load(text, "--prune")
+    assert len(jobs(db, "id")) == 2
+
+    db.execute(re.search("delete from .*;", str(raised.value))[0])
+    assert jobs(db, "id") == []
+
+
+def test_prune_keeps_the_job_of_a_line_whose_schedule_was_mistyped(db, load):
+    load("@reboot start\n@daily stays\n0 2-22 * * * poll")
+
+    with pytest.raises(Error, match=r"line 3: its schedule '0 22-2 \* \* \*' cannot carry over"):
+        load("@reboot start\n@daily stays\n0 22-2 * * * poll", "--prune")
+    assert len(jobs(db, "id")) == 2
+
+    assert "1 removed" in load("@reboot start\n@daily stays", "--prune").stderr
+
+
 def test_what_cannot_carry_over_is_reported_by_line_and_the_rest_is_imported(db, load):
     lines = {
         "MAILTO=ops": "MAILTO is not carried over",

@@ -115,11 +115,15 @@ def _read(path: Path) -> JobsFile:
     except ValueError as error:  # a TOMLDecodeError, or a number with thousands of digits
         raise _syntax_error(text, str(error)) from None
 
-    source, tables = document.pop("source", None), document.pop("jobs", {})
+    source, tables = document.pop("source", None), document.pop("jobs", None)
     if document:
         raise Error(f'key {_quote(next(iter(document)))} is not known. A file has only "source" and jobs. {_LAYOUT}')
     if not isinstance(source, str) or "\0" in source:
         raise Error('"source" is missing, or is not text. Start the file with a line such as source = "billing".')
+    if tables is None:
+        raise Error(
+            "it has no jobs, so it may have been cut off. To remove all the jobs of its source, add the line [jobs]."
+        )
     if not isinstance(tables, dict):
         raise Error(f'"jobs" is not a table. {_LAYOUT}')
 

@@ -7,6 +7,7 @@ from pgwake.importing import crontab_dialects, crontab_names, host, schedules
 from pgwake.importing.crontab_doubts import doubts
 from pgwake.importing.crontab_file import Crontab, Entry
 from pgwake.importing.plan import Connection, Plan, Value, upsert
+from pgwake.install.quoting import literal
 
 
 def refuse_user_column(crontab: Crontab, path: Path | None) -> None:
@@ -67,6 +68,25 @@ def _imported_before(conn: Connection, label: str) -> list[str]:
     return [name for (name,) in conn.execute(query, [f"{label}:", f"^[^:]+:{crontab_names.OF_A_LINE}$"])]
 
 
+def _refuse_pruning_by_mistake(
+    conn: Connection, label: str, gone: list[str], result: Plan, left_out: list[Entry]
+) -> None:
+    """A file that was cut off, or a line whose schedule was mistyped, must not remove jobs."""
+    query = "select command from wake.jobs where name = any(%s)"
+    commands = {command for (command,) in conn.execute(query, [gone])}
+    for entry in left_out:
+        if entry.command in commands:
+            raise Error(
+                f"line {entry.line}: its schedule {entry.schedule!r} cannot carry over, so --prune would remove its job. "
+                "Mend the schedule, or take the line out."
+            )
+    if gone and not result.upserts:
+        raise Error(
+            "the file has no job to import, so it may have been cut off, and --prune would remove all its jobs. To do "
+            f"that, run: delete from wake.jobs where kind = 'shell' and starts_with(name, {literal(label + ':')});"
+        )
+
+
 def _advice(conn: Connection, entries: list[Entry]) -> list[str]:
     [(owner,)] = conn.execute("select quote_ident(current_user)")
     users = sorted({entry.user for entry in entries if entry.user})
@@ -82,6 +102,7 @@ def plan(conn: Connection, crontab: Crontab, *, label: str, label_was_given: boo
     schedules.check_zone(conn, timezone)
     lines = dict(zip(crontab_names.names(crontab.entries), crontab.entries, strict=True))
     result, warnings = Plan(), list(crontab.warnings)
+    left_out = []
     for name, entry in lines.items():
         zone = entry.variables.get("CRON_TZ") or timezone
         try:
@@ -89,6 +110,7 @@ def plan(conn: Connection, crontab: Crontab, *, label: str, label_was_given: boo
             schedule, remarks = schedules.carry_over(conn, translated, zone, may_end_on_sunday=True)
         except schedules.CannotCarryOver as reason:
             warnings.append((entry.line, f"not imported: {reason}"))
+            left_out.append(entry)
             continue
         except Error as error:
             raise Error(f"line {entry.line}: {error}") from None
@@ -100,6 +122,7 @@ def plan(conn: Connection, crontab: Crontab, *, label: str, label_was_given: boo
         _refuse_twins(conn, label, lines)
     gone = [name for name in _imported_before(conn, label) if name not in result.upserts]
     if prune:
+        _refuse_pruning_by_mistake(conn, label, gone, result, left_out)
         result.removals = gone
     else:
         result.warnings += [f"the line of job {name} has left the file. --prune removes the job." for name in gone]
