@@ -188,6 +188,26 @@ def test_a_job_that_is_already_there_is_not_overwritten(db, add, installer, enab
     assert job.command == "select 'mine'"
 
 
+@pytest.mark.parametrize("max_retries", [0, 3])
+def test_a_paused_job_is_not_taken_for_an_earlier_import(db, add, max_retries):
+    add(jobname="report")
+    job = db.insert(name="report", schedule="@hourly", command="select 'mine'", max_retries=max_retries)
+    db.execute("select wake.pause('report')")
+
+    with pytest.raises(Error, match="a different job named 'report'"):
+        run_import(db, "pg-cron")
+    assert job.command == "select 'mine'"
+
+
+def test_a_job_that_waits_for_the_cut_over_follows_an_edit_in_pg_cron(db, add):
+    add(jobname="report")
+    run_import(db, "pg-cron")
+    db.execute("update cron.job set command = 'select 2'")
+
+    assert "1 updated" in run_import(db, "pg-cron").stderr
+    assert jobs(db, "command") == [("select 2",)]
+
+
 def test_a_dry_run_changes_nothing_and_its_sql_keeps_any_text(db, add):
     name, command = "it's\n; drop table cron.job; -- \x1b[2J", "select E'a\\'b', $$ :x $$, '100%'\r\n\t-- é\n\\q"
     add(jobname=name, command=command)

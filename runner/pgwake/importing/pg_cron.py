@@ -83,10 +83,11 @@ def _schedule(target: Connection, job: Job, timezone: str, both_days_must_match:
 
 
 def _refuse_clash(target: Connection, name: str, job: Job, schedule: str) -> None:
-    """Refuses to overwrite a job that is in use. A disabled job is taken for an earlier import, and may be updated."""
+    """Refuses to overwrite a job, unless it looks as an earlier import left it: disabled, and never yet in use."""
     query = (
-        "select from wake.jobs"
-        " where name = %s and (enabled or schedule is null) and (schedule, command) is distinct from (%s, %s)"
+        "select from wake.jobs j where name = %s and (schedule, command) is distinct from (%s, %s)"
+        " and (enabled or schedule is null or max_retries <> 0 or source is not null or last_executed_at is not null"
+        " or exists (select from wake.events e where e.job_id = j.id and e.event = 'paused'))"
     )
     if target.execute(query, [name, schedule, job.command]).rowcount:
         raise Error(f"job {job.jobid}: wake.jobs has a different job named {name!r}. Rename or unschedule one of them.")
