@@ -18,7 +18,7 @@ select j.id as job_id, j.name, j.schedule,
             when coming.start <= clock.moment then 'due'
             else 'waiting' end as state,
        case when j.enabled and (j.status = 'pending' or (j.status = 'running' and j.schedule is not null))
-                 and isfinite(coming.start) then date_trunc('second', coming.start) end as next_run_at,
+                 and isfinite(coming.start) then coming.start end as next_run_at,
        recent.last_runs, recent.usual_duration
 from wake.jobs j
 cross join (select wake.now() as moment) clock

@@ -247,3 +247,11 @@ def test_help_has_examples(name):
 def test_tables_align_wide_characters_and_cut_long_cells():
     assert table([{"a": "日本", "b": "x" * 99}], ["a", "b"]) == f"A     B\n日本  {'x' * 57}..."
     assert [duration(seconds) for seconds in (0.012, 59, 61, 3720)] == ["12ms", "59.0s", "1m01s", "1h02m"]
+
+
+def test_the_next_run_keeps_its_fraction_of_a_second(db, clock, command):
+    db.execute("select wake.enqueue('select 1', at => '2031-01-04 09:00:00.750001Z')")
+
+    assert db.value("select s.next_run_at = j.next_due_at from wake.job_status s, wake.jobs j")
+    [job] = json.loads(command("status", "--json")[1])
+    assert job["next_run_at"] == "2031-01-04T09:00:00.750001+00:00"

@@ -194,7 +194,7 @@ class Year:
             start = slot and job.start_of(slot)
             state = "waiting" if slot else "ended" if job.enabled else "disabled"
             found = status[job.name].state, in_utc(status[job.name].next_run_at)
-            self.expect("the status", job, found, (state, start and start.replace(microsecond=0)))
+            self.expect("the status", job, found, (state, start))
             found = [in_utc(row.at) for row in upcoming if row.name == job.name]
             self.expect("wake.upcoming", job, found, job.starts_within(3 * DAY) if job.enabled else [])
             self.expect(f"a sleep of {sleep}", job, timedelta(0) < sleep <= (start or LAST + DAY) - self.now, True)
