@@ -19,6 +19,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
 from sqlalchemy import orm
 from sqlalchemy.ext import asyncio as sqlalchemy_async
+from sqlalchemy.ext.horizontal_shard import ShardedSession
 
 import pgwake
 from pgwake.client import statement
@@ -42,6 +43,18 @@ def async_engine(db, driver):
     return sqlalchemy_async.create_async_engine(url_of(db, driver), poolclass=sqlalchemy.NullPool)
 
 
+class Base(orm.DeclarativeBase):
+    pass
+
+
+class Order(Base):
+    __tablename__ = "orders"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+
+
+CACHE = sqlalchemy.Table("cache", sqlalchemy.MetaData())
+SQLITE = sqlalchemy.create_engine("sqlite://")
+
 SYNC = {
     "psycopg": lambda db: psycopg.connect(db.dsn),
     "psycopg, dicts and $1": lambda db: psycopg.connect(db.dsn, row_factory=dict_row, cursor_factory=psycopg.RawCursor),
@@ -50,6 +63,11 @@ SYNC = {
     "Connection": lambda db: engine(db, "psycopg").connect(),
     "Session": lambda db: orm.Session(engine(db, "psycopg2")),
     "scoped_session": lambda db: orm.scoped_session(orm.sessionmaker(engine(db, "psycopg"))),
+    "Session, binds": lambda db: orm.Session(binds=dict.fromkeys([Base, CACHE], engine(db, "psycopg"))),
+    "Session, SQLite by default": lambda db: orm.Session(SQLITE, binds={Order: engine(db, "psycopg2")}),
+    "scoped_session, binds": lambda db: orm.scoped_session(
+        orm.sessionmaker(binds={CACHE: SQLITE, Order: engine(db, "psycopg")})
+    ),
 }
 ASYNC = {
     "psycopg": lambda db: psycopg.AsyncConnection.connect(db.dsn, row_factory=dict_row),
@@ -59,6 +77,15 @@ ASYNC = {
         0,
         sqlalchemy_async.async_scoped_session(
             sqlalchemy_async.async_sessionmaker(async_engine(db, "asyncpg")), asyncio.current_task
+        ),
+    ),
+    "AsyncSession, binds": lambda db: asyncio.sleep(
+        0, sqlalchemy_async.AsyncSession(binds={Order: async_engine(db, "psycopg")})
+    ),
+    "async_scoped_session, binds": lambda db: asyncio.sleep(
+        0,
+        sqlalchemy_async.async_scoped_session(
+            sqlalchemy_async.async_sessionmaker(binds={Base: async_engine(db, "asyncpg")}), asyncio.current_task
         ),
     ),
 }
@@ -98,6 +125,30 @@ def test_the_same_holds_for_async_connections(db, connect):
     job_id = asyncio.run(main())
 
     assert db.rows("select id, kind, args from wake.jobs") == [(job_id, "mail", AWKWARD)]
+
+
+def test_a_job_joins_the_transaction_of_a_sessions_bound_models(db):
+    db.execute("create table orders (id int primary key)")
+    with orm.Session(binds={Order: engine(db, "psycopg")}) as session:
+        session.add(Order(id=1))
+        pgwake.enqueue(session, "mail")
+        session.commit()
+
+    assert db.value("select o.xmin = j.xmin from orders o, wake.jobs j")
+
+
+def test_a_session_with_no_single_database_is_asked_for_a_connection(db, new_db):
+    two = orm.Session(binds={Order: engine(db, "psycopg"), CACHE: engine(new_db(), "psycopg")})
+    sharded = ShardedSession(
+        shard_chooser=print, identity_chooser=print, execute_chooser=print, shards={"a": engine(db, "psycopg")}
+    )
+    for session in (two, sharded, orm.Session(), orm.Session(binds={Order: SQLITE})):
+        with pytest.raises(pgwake.Error, match=r"session\.connection\(bind_arguments="):
+            pgwake.enqueue(session, "mail")
+
+    with two, two.begin():
+        job_id = pgwake.enqueue(two.connection(bind_arguments={"mapper": Order}), "mail")
+    assert db.column("select id from wake.jobs") == [job_id]
 
 
 def test_the_same_holds_for_asyncpg_whatever_its_json_codec(db):

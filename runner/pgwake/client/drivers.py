@@ -24,6 +24,7 @@ _ASYNC_SQLALCHEMY = tuple(
     f"sqlalchemy.ext.asyncio:{name}" for name in ("AsyncConnection", "AsyncSession", "async_scoped_session")
 )
 _ASYNC = _ASYNC_PSYCOPG + _ASYNCPG + _ASYNC_SQLALCHEMY
+_SCOPED = ("sqlalchemy.orm:scoped_session", "sqlalchemy.ext.asyncio:async_scoped_session")
 
 # By SQLSTATE, for the refusals that come from PostgreSQL itself, and so have no hint of ours.
 _NOTES = {
@@ -37,8 +38,7 @@ def fetch_ids(conn: Any, statement: Statement) -> list[int]:
     sql, parameter = statement
     with _with_advice():
         if _is(conn, _SQLALCHEMY):
-            _require_postgresql(_dialect(conn))
-            return list(conn.scalars(*_for_sqlalchemy(statement)))
+            return list(_through_sqlalchemy(conn, statement))
         # A connection's own cursors may be set up to return dicts.
         if _is(conn, _PSYCOPG):
             cursor = conn.cursor(row_factory=sys.modules["psycopg"].rows.tuple_row)
@@ -60,8 +60,7 @@ async def fetch_ids_async(conn: Any, statement: Statement) -> list[int]:
     sql, parameter = statement
     with _with_advice():
         if _is(conn, _ASYNC_SQLALCHEMY):
-            _require_postgresql(_dialect(conn))
-            return list(await conn.scalars(*_for_sqlalchemy(statement)))
+            return list(await _through_sqlalchemy(conn, statement))
         if _is(conn, _ASYNCPG):
             return [row[0] for row in await conn.fetch(sql.format("$1"), parameter)]
         if _is(conn, _ASYNC_PSYCOPG):
@@ -86,12 +85,36 @@ def _placeholder(cursor: object) -> str:
     return "$1" if _is(cursor, ("psycopg:RawCursor", "psycopg:AsyncRawCursor")) else "%s"
 
 
-def _for_sqlalchemy(statement: Statement) -> tuple[object, dict[str, str]]:
-    return sys.modules["sqlalchemy"].text(statement.sql.format(":request")), {"request": statement.parameter}
+def _through_sqlalchemy(conn: Any, statement: Statement) -> Any:
+    """Returns the ids, or for an asynchronous `conn` something to await for them."""
+    options = {}
+    if hasattr(conn, "get_bind"):
+        session = conn() if _is(conn, _SCOPED) else conn
+        options["bind_arguments"] = _bind_arguments(getattr(session, "sync_session", session))
+    else:
+        _require_postgresql(conn.dialect.name)
+    text = sys.modules["sqlalchemy"].text(statement.sql.format(":request"))
+    return conn.scalars(text, {"request": statement.parameter}, **options)
 
 
-def _dialect(conn: Any) -> str:
-    return str((conn.get_bind() if hasattr(conn, "get_bind") else conn).dialect.name)
+def _bind_arguments(session: Any) -> dict[str, Any]:
+    """Chooses the session's default bind if that is to PostgreSQL, and else its only bind that is."""
+    default = None
+    if not _is(session, ("sqlalchemy.ext.horizontal_shard:ShardedSession",)):
+        with contextlib.suppress(sys.modules["sqlalchemy.exc"].UnboundExecutionError):
+            default = session.get_bind()
+    if default is not None and default.dialect.name == "postgresql":
+        return {}
+    binds = getattr(session, "binds", None) or getattr(session, "_Session__binds", {})  # the second is SQLAlchemy 2.0's
+    to_postgresql = {bind for bind in binds.values() if bind.dialect.name == "postgresql"}
+    if len(to_postgresql) == 1:
+        return {"bind": to_postgresql.pop()}
+    if default is not None and not to_postgresql:
+        _require_postgresql(default.dialect.name)
+    raise Error(
+        "this session is not bound to exactly one PostgreSQL database. Give the connection of the one that holds "
+        'schema wake, as in session.connection(bind_arguments={"mapper": Order}).'
+    )
 
 
 def _require_postgresql(vendor: str) -> None:
