@@ -44,7 +44,7 @@ def test_the_slot_stays_and_everything_else_tells_of_the_real_start(db, clock):
 
     assert db.scan() == db.rows("table wake.due") == problems(db) == []
     assert db.value("select wake.next_scan_in()") == MILLISECOND
-    assert (job.next_due_at, status(job)) == (SLOT, ("waiting", START.replace(microsecond=0)))
+    assert (job.next_due_at, status(job)) == (SLOT, ("waiting", START))
     assert upcoming(job, "25 hours") == [START, START + DAY]
     assert f"is not due yet: its next run is at {START:%Y-%m-%d %H:%M:%S}" in why(db, "report")
     assert 'pgwake_due_jobs{queue="default"} 0' in db.value("select wake.metrics()")
