@@ -171,7 +171,7 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   parameters record := wake._schedule_parameters();
   columns text[] := array(select jsonb_object_keys(parameters.types)) || 'source'::text;
-  old_names jsonb := '{}';  -- by the new name
+  old_names jsonb := '{}'::jsonb;  -- by the new name
   old_name text;
   element jsonb;
   wanted wake.jobs;

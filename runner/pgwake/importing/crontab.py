@@ -77,8 +77,8 @@ def _refuse_pruning_by_mistake(
     for entry in left_out:
         if entry.command in commands:
             raise Error(
-                f"line {entry.line}: its schedule {entry.schedule!r} cannot carry over, so --prune would remove its job. "
-                "Mend the schedule, or take the line out."
+                f"line {entry.line}: its schedule {entry.schedule!r} cannot carry over, so --prune would remove its "
+                "job. Mend the schedule, or take the line out."
             )
     if gone and not result.upserts:
         raise Error(
