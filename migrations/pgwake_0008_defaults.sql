@@ -19,12 +19,9 @@ create table if not exists wake._retry_terms (
 -- Why a run's command has not been able to start, as its runner says.
 alter table wake._leases add if not exists waits_because text;
 
--- The one database in which these jobs are meant to run. sql/engine/copies.sql explains it.
-create table if not exists wake._home (
-  server bigint not null,
-  database_oid oid not null,
-  database name not null,
-  _only_row boolean primary key default true check (_only_row)
-);
+-- The database in which these jobs are meant to run. sql/jobs/copies.sql explains it.
+create sequence if not exists wake._home_name minvalue -9223372036854775808;
+create sequence if not exists wake._home_oid;
 
-revoke all on wake._quiet_until, wake._quiet_notifier, wake._notifiers, wake._retry_terms, wake._home from public;
+revoke all on wake._quiet_until, wake._quiet_notifier, wake._notifiers, wake._retry_terms, wake._home_name,
+  wake._home_oid from public;

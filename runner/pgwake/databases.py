@@ -74,6 +74,16 @@ def require_trust(rows: Rows, trusted_owners: Collection[str]) -> None:
         )
 
 
+def refuse_copy(rows: Rows) -> None:
+    """Takes the row of wake.copy_of()."""
+    [(original,)] = rows
+    if original is not None:
+        raise Skipped(
+            f"it is a copy of database {original!r}, whose jobs would then run twice. If they should run here too, "
+            "have the role that installed pgwake claim it, in the copy: select wake.claim_copy();"
+        )
+
+
 def skipped_if_closed(error: Error) -> Error:
     """For `--all-databases`: a database that is meant to be out of reach, such as a managed host's own, is skipped."""
     # After a refusal with TLS, libpq tries without. pg_hba.conf may forbid that, but it is not the cause.

@@ -34,6 +34,11 @@ def one_line(text: str) -> str:
     return printable(without_passwords(" ".join(text.split())))
 
 
+def quotes_a_row(sqlstate: str) -> bool:
+    """The detail of a violated constraint holds the row's values, which those who read a run's error may not see."""
+    return sqlstate.startswith(("23", "44"))
+
+
 def from_database(error: "psycopg.Error") -> Error:
     """The server's message and hint, as one line."""
     import psycopg  # an application that enqueues through another driver does without it

@@ -38,11 +38,9 @@ class PasswordCommand:
             self._recent.append(password)
         return password
 
-    def redact(self, text: str) -> str:
-        """Hide the passwords that the command has printed lately. Any thread may call this."""
-        for password in self._recent.copy():
-            text = text.replace(password, "***")
-        return text
+    def recent(self) -> list[str]:
+        """The passwords that the command has printed lately. Any thread may call this."""
+        return list(self._recent.copy())
 
     async def _run(self) -> bytes:
         process = await asyncio.create_subprocess_shell(

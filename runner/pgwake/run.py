@@ -1,13 +1,39 @@
 """One attempt at a job, and how it ended."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 
-@dataclass(slots=True)
-class Run:
+class _Live:
+    """What the runner and a kind tell each other about a run while it lasts. Handlers see only `should_stop`."""
+
+    _must_stop = False
+    _has_heard = False
+    """The work knows that it must stop, and so may have ended before it was done."""
+    _must_end_by = math.inf
+    """Just before the lease ends, by `time.monotonic`."""
+    _on_renewal: Callable[[], None] | None = None
+    _why_waiting: Callable[[], str | None] | None = None
+    """While the command cannot start, this says why."""
+
+
+class _ShouldStop:
+    def __get__(self, run: _Live | None, owner: type) -> bool:
+        if run is None or not run._must_stop:
+            return False
+        run._has_heard = True
+        return True
+
+    def __set__(self, run: _Live, value: object) -> None:
+        run._must_stop = value is not self and bool(value)  # as the field's default, it is given itself
+
+
+@dataclass
+class Run(_Live):
     """A row of `wake.scan`. Every field has a default, so that a unit test can write `Run(args={...})`."""
 
     run_id: int = 1
@@ -21,8 +47,11 @@ class Run:
     cause: str = "schedule"
     timeout: timedelta | None = None
     owner: str = "postgres"
-    should_stop: bool = False
-    """Becomes true on a cancel, a timeout, a lost lease or a shutdown. A long sync handler should watch it."""
+    should_stop: bool = field(default=cast(bool, _ShouldStop()), repr=False, compare=False)
+    """Becomes true on a cancel, a timeout, a lost lease or a shutdown. A long sync handler should watch it.
+
+    A handler that has read it as true, and returns, has not succeeded.
+    """
     database: str = "postgres"
     """The database that the job is in. The ids of runs and jobs mean something only there."""
     _is_one_of_many: bool = field(default=False, repr=False)
@@ -45,6 +74,9 @@ class Outcome:
     """That success is stored only as a report, which the database has yet to turn into history."""
     rolled_back: bool = False
     """The work is known to have had no effects, so it is safe to run again even if the job allows no retry."""
+    retry_after: float | None = None
+    """The seconds for which a retry must wait at least."""
+    no_retry_because: str | None = None
 
 
 SUCCESS = Outcome()

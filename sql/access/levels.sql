@@ -92,10 +92,11 @@ begin
                                   '_remember_names',
                                   'finish', '_succeed', '_report_success', '_remember_no_transaction', 'work',
                                   '_work_claim', '_work_check_alerts', '_work_hold', '_work_release', '_work_on',
-                                  '_execute'))
+                                  '_execute', '_restore_session'))
     or (rank >= 3 and proname in ('scan', '_released_scan', 'adopt', 'recover', 'finish_many', 'hand_back',
                                   'heartbeat', 'next_scan_in', '_note_logins', '_hold_deliveries', '_check_alerts',
-                                  '_scan_ahead', '_scan_or_sleep', '_give_back')));
+                                  '_scan_ahead', '_scan_or_sleep', '_give_back', 'renew', 'note_waiting',
+                                  'delay_retry', 'forbid_retry')));
   select string_agg(oid::regclass::text, ', ') into relations
   from pg_class
   where relnamespace = 'wake'::regnamespace and relkind in ('r', 'v', 'S') and pg_has_role(relowner, 'usage');

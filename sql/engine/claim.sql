@@ -4,7 +4,8 @@
 -- route without locks first, because a lock would hide a job from other scans even if this one did not take it.
 -- is_ahead says that the runner has no free slots for them yet. limited names the queues that have a limit.
 create or replace function wake._lock_ready_jobs(routes wake._route[], wanted int, moment timestamptz,
-  due_by timestamptz, only_owner text, is_ahead boolean, limited text[], out addresses tid[], out job_ids bigint[])
+  due_by timestamptz, only_owner text, is_ahead boolean, limited text[], out addresses tid[], out job_ids bigint[],
+  out owners name[])
 language plpgsql as $$
 declare
   depth bigint := wanted;
@@ -20,9 +21,10 @@ begin
       versions := versions[:cardinality(seen)];
     end if;
 
-    select array_agg(locked.address), array_agg(locked.id) into addresses, job_ids
-    from (select front.address, job.id from unnest(seen, versions) front (address, version),
-          lateral (select j.id from wake.jobs j where j.ctid = front.address and j.xmin = front.version
+    select array_agg(locked.address), array_agg(locked.id), array_agg(distinct locked.owner)
+    into addresses, job_ids, owners
+    from (select front.address, job.* from unnest(seen, versions) front (address, version),
+          lateral (select j.id, j.owner from wake.jobs j where j.ctid = front.address and j.xmin = front.version
                    for no key update skip locked) job
           limit wanted) locked;
     exit when cardinality(addresses) = wanted or cardinality(seen) < depth;
@@ -225,6 +227,24 @@ begin
   end if;
 end
 $$;
+
+-- False for a role that has been dropped.
+create or replace function wake._may_write(role name) returns boolean
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  role_id oid := to_regrole(quote_ident(role));
+begin
+  return (has_schema_privilege(role_id, 'wake', 'usage')
+          and has_function_privilege(role_id, 'wake._succeed(bigint, text)', 'execute')) is true;
+end
+$$;
+
+create or replace function wake._owner_refusal(owner name) returns text
+language sql stable
+return case when to_regrole(quote_ident(owner)) is null
+            then format('the job''s owner %s is not a role. Change the job''s owner', wake._quote(owner))
+            else format('the job''s owner %s lacks the write level. Run: select wake.grant_access(%L, ''write'')',
+                        wake._quote(owner), owner) end;
 
 -- Why a claimed run must not reach this runner, or NULL if it may. Shell and HTTP jobs act with the runner's
 -- privileges, so their owner must have those already, unless the runner says that it trusts the owner.

@@ -38,7 +38,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 begin
   perform wake._check_label(runner, 'runner', 500);
-  delete from wake._failed_logins f where f.runner = runner and f.owner = any(owners);
+  delete from wake._failed_logins f where f.runner = runner collate "default" and f.owner = any(owners);
   insert into wake._failed_logins
   select runner, tried.owner, left(tried.error, 1000) from unnest(owners, errors) tried (owner, error)
   where tried.error is not null

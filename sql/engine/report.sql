@@ -1,5 +1,24 @@
 -- What a runner tells the database about its runs: that they go on, how they ended, or that it hands them back.
 
+-- A locked lease is being reported, or is held by its own job. Either way it cannot be recovered meanwhile.
+create or replace function wake.renew(run_ids bigint[], lease interval default '30 seconds') returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  moment timestamptz := wake.now();
+begin
+  perform wake._check_duration(lease, 'lease', '0');
+  update wake._leases set expires_at = moment + wake._elapsed(lease), claimed_ahead = false
+  where run_id = any(array(select l.run_id from wake._leases l where l.run_id = any(run_ids)
+                           for no key update skip locked));
+  if lease = '0' and found then
+    perform wake._wake_runners();
+  end if;
+end
+$$;
+call wake._pin_plans('renew');
+comment on function wake.renew is
+  'For runners: renews leases, even of runs that must stop. Use it while work that was told to stop still goes on.';
+
 -- Renews the leases of the runs that may go on. The others are cancelled, past their timeout, or no longer live.
 create or replace function wake.heartbeat(run_ids bigint[], lease interval default '30 seconds') returns bigint[]
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
@@ -8,7 +27,6 @@ declare
   must_stop bigint[];
   may_go_on bigint[];
 begin
-  perform wake._check_duration(lease, 'lease', '0');
   select array_agg(run.id) filter (where live.may_continue is not true),
          array_agg(run.id) filter (where live.may_continue)
   into must_stop, may_go_on
@@ -20,20 +38,25 @@ begin
            and (moment - l.started_at >= l.timeout) is not true as may_continue
     from wake._leases l where l.run_id = run.id offset 0) live on true;
 
-  -- A locked lease is being reported, or is held by its own job. Either way it cannot be recovered meanwhile.
-  update wake._leases set expires_at = moment + wake._elapsed(lease), claimed_ahead = false
-  where run_id = any(array(
-    select l.run_id from wake._leases l
-    where l.run_id = any(case when lease = '0' then run_ids else may_go_on end) for no key update skip locked));
-  if lease = '0' and found then
-    perform wake._wake_runners();
-  end if;
+  perform wake.renew(case when lease = '0' then run_ids else may_go_on end, lease);
   return coalesce(must_stop, '{}');
 end
 $$;
 call wake._pin_plans('heartbeat');
 comment on function wake.heartbeat is
   'For runners: renews leases, and returns the runs that must stop. A lease of zero gives the runs up as lost.';
+
+create or replace function wake.note_waiting(run_ids bigint[], reason text) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  update wake._leases set waits_because = left(reason, 1000)
+  where run_id = any(array(select l.run_id from wake._leases l where l.run_id = any(run_ids)
+                           for no key update skip locked));
+end
+$$;
+call wake._pin_plans('note_waiting');
+comment on function wake.note_waiting is
+  'For runners: says why the commands of these live runs cannot start, which makes it a problem. NULL takes that back.';
 
 create or replace function wake._end_reported_runs(reports wake._results[]) returns table (run_id bigint, status text)
 language plpgsql as $$

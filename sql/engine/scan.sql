@@ -48,6 +48,7 @@ begin
 end
 $$;
 
+-- Callers give runner the default collation. All text in the scan would otherwise get "C", and miss its indexes.
 create or replace function wake._scan(runner text, max_jobs int, kinds text[], queues text[], lease interval,
   environment text, due_by timestamptz, poll interval, trusted_owners name[], only_owner text, is_ahead boolean,
   tells_sleep boolean default false)
@@ -78,6 +79,7 @@ declare
   released boolean := false;
   -- Passing each run through a check is slow, so that is done only if it could find something.
   may_refuse boolean := (kinds && '{shell,http}') is not false or getdatabaseencoding() <> 'UTF8';
+  barred_owners name[];
   refusal text;
   refused wake._results[];
 begin
@@ -142,12 +144,19 @@ begin
         released := wake._release_kept_runs(job_ids) or released;
       end if;
 
-      if not may_refuse then
+      foreach owner in array picked.owners loop
+        if not wake._may_write(owner) then
+          barred_owners := barred_owners || owner;
+        end if;
+      end loop;
+
+      if not may_refuse and barred_owners is null then
         return query select * from wake._claim(addresses, runner, lease, lanes.limited, moment, is_ahead);
         get diagnostics claimed = row_count;
       else
         for run_id, job_id, name, kind, command, args, scheduled_for, attempt, cause, timeout, owner, refusal in
           select c.*, coalesce(
+            case when c.owner = any(barred_owners) then wake._owner_refusal(c.owner) end,
             case when c.kind in ('shell', 'http')
                  then wake._kind_refusal(c.kind, c.owner, wake._caller(), trusted_owners) end,
             case when getdatabaseencoding() <> 'UTF8'
@@ -215,8 +224,8 @@ begin
   due_by := coalesce(due_by, nullif(current_setting('wake.due_by', true), '')::timestamptz);
   poll := coalesce(poll, nullif(current_setting('wake.poll', true), '')::interval);
   return query
-  select * from wake._scan(runner, max_jobs, kinds, queues, lease, environment, due_by, poll, trusted_owners, null,
-                           is_ahead => false);
+  select * from wake._scan(runner collate "default", max_jobs, kinds, queues, lease, environment, due_by, poll,
+                           trusted_owners, null, is_ahead => false);
 end
 $$;
 comment on function wake.scan is
@@ -230,8 +239,8 @@ returns table (run_id bigint, job_id bigint, name text, kind text, command text,
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   return query
-  select * from wake._scan(runner, max_jobs, kinds, queues, lease, environment, due_by, poll, trusted_owners, null,
-                           is_ahead => true);
+  select * from wake._scan(runner collate "default", max_jobs, kinds, queues, lease, environment, due_by, poll,
+                           trusted_owners, null, is_ahead => true);
 end
 $$;
 
@@ -243,7 +252,7 @@ returns table (run_id bigint, job_id bigint, name text, kind text, command text,
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   return query
-  select * from wake._scan(runner, max_jobs, kinds, queues, lease, environment, due_by, poll, trusted_owners, null,
-                           is_ahead => false, tells_sleep => true);
+  select * from wake._scan(runner collate "default", max_jobs, kinds, queues, lease, environment, due_by, poll,
+                           trusted_owners, null, is_ahead => false, tells_sleep => true);
 end
 $$;

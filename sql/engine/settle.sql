@@ -73,7 +73,8 @@ create or replace function wake._after_failure(job wake.jobs, result wake._resul
   out retry_at timestamptz, out is_recovery boolean, out spends_retry boolean, out gave_up text)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-  after_delay timestamptz := moment + wake._retry_delay(job.retry_delay, job.retries);
+  terms wake._retry_terms := (select t from wake._retry_terms t where t.run_id = result.run_id and t.job_id = job.id);
+  after_delay timestamptz := greatest(moment + wake._retry_delay(job.retry_delay, job.retries), terms.not_before);
   -- With max_retries = 0, work that may have had effects is never repeated.
   at_most_once boolean := job.max_retries = 0 and not result.rolled_back;
 begin
@@ -86,6 +87,8 @@ begin
     gave_up := 'the run was interrupted and may have had effects, and max_retries is 0';
   elsif spends_retry and job.retries >= job.max_retries then
     gave_up := format('no retries are left after attempt %s', wake._attempt(job));
+  elsif terms.forbidden_because is not null then
+    gave_up := terms.forbidden_because;
   elsif is_recovery then
     retry_at := moment;
   elsif job.execute_at <= after_delay and not job._in_backfill then

@@ -93,8 +93,8 @@ begin
   end if;
   perform wake._hold_key(owner, dedupe_key);
   select * into job from wake.jobs j
-  where j.dedupe_key = dedupe_key and j.owner = owner and (j.status = 'pending' or j.status = 'running')
-    and wake._is_yet_to_start(j)
+  where j.dedupe_key = dedupe_key collate "default" and j.owner = owner  -- wake._job_id explains the collation
+    and (j.status = 'pending' or j.status = 'running') and wake._is_yet_to_start(j)
   limit 1 for no key update;
   return job;
 end

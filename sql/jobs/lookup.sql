@@ -5,7 +5,8 @@ language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   job_id bigint;
 begin
-  select id into job_id from wake.jobs where name = job;
+  -- A routine's text arguments share one collation, which is "C" if it also takes a name. No index here has that.
+  select id into job_id from wake.jobs where name = job collate "default";
   if job ~ '^-?[0-9]{1,19}$' then
     -- Digits alone always mean an id. "-5" may be a name or an id, and the name comes first.
     if job::numeric between -9223372036854775808 and 9223372036854775807 and (job_id is null or job !~ '^-') then

@@ -228,6 +228,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   ignored text := wake._wake_runners();  -- PERFORM would start a whole query
 begin
+  ignored := wake._note_home();
   return null;
 end
 $$;

@@ -1,6 +1,28 @@
 -- What a job's values may be. Only changed values are checked, so that a bad row can still be paused or mended.
 -- On INSERT there is no old row, and every value counts as changed.
 
+-- A word, and each way to leave out one of its letters. Two words that share one of these differ by one typing error.
+create or replace function wake._with_a_letter_less(word text) returns text[]
+language sql immutable
+return array(select overlay(word placing '' from place for 1) from generate_series(1, length(word) + 1) place);
+
+-- Other keys may be a job's own data, but one that is nearly an option was meant to be that option.
+create or replace function wake._check_option_names(job wake.jobs) returns void
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  options text[] := case job.kind when 'sql' then '{transaction,session}' when 'http' then '{method,headers,body}'
+                                  else '{env,cwd,shell,stdin,user}' end;
+begin
+  if job.args - options <> '{}' then
+    perform wake._refuse(format('args has the key %s, which is no option of a %s job', wake._quote(key), job.kind),
+      format('Write "%s", or choose a key that is less like it.', option))
+    from jsonb_object_keys(job.args - options) key, lower(btrim(key)) word, unnest(options) option
+    where case when abs(length(word) - length(option)) > 2 then false
+               else wake._with_a_letter_less(word) && wake._with_a_letter_less(option) or word = option || 'al' end;
+  end if;
+end
+$$;
+
 create or replace function wake._check_work(job wake.jobs, old wake.jobs) returns void
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
@@ -31,6 +53,9 @@ begin
     elsif job.kind = 'sql' and job.args ?| '{database,dbname,dsn,host,user,username}' then
       raise warning 'args cannot say where a sql job runs: it runs in this database, as its owner'
         using hint = 'For another database, install pgwake there. For another role, set the job''s owner.';
+    end if;
+    if job.kind in ('sql', 'shell', 'http') then
+      perform wake._check_option_names(job);
     end if;
   end if;
 end

@@ -141,7 +141,8 @@ begin atomic
     and (only_job is null or j.id = only_job) and (wake._alert_obstacle(j, moment)).detail is not null
   union all
   -- wake.work renews no lease. It locks the lease's row instead, which keeps recovery away.
-  select case when run.abandoned then 'stale' else 'long_running' end, j.id
+  select case when run.abandoned then 'stale' when l.waits_because is not null then 'cannot_run'
+              else 'long_running' end, j.id
   from wake.jobs j
   left join wake._leases l on l.run_id = j._run_id and l.job_id = j.id,
   lateral (select case when l.expires_at > moment then false else wake._holder(l.xmax) is null end
@@ -150,7 +151,9 @@ begin atomic
     and case when run.abandoned then
                (coalesce(l.expires_at, (select h.finished_at from wake.history h where h.id = j._run_id), j.updated_at)
                 between (select expected_since from scans) and moment) is not true
-             when (j._cancelled and l.expires_at > moment) or l.started_at > moment - interval '1 minute' then false
+             when j._cancelled and l.expires_at > moment then j.updated_at < moment - interval '1 minute'
+             when l.waits_because is not null then true
+             when l.started_at > moment - interval '1 minute' then false
              else l.started_at < moment - wake._long_after(j.id, l.timeout) end
   union all
   -- One skip is enough for a job so rare that the event of the skip before would have been pruned.
@@ -204,7 +207,7 @@ begin
     select kind, unnest(queues) as queue, owner, in_server
     from (select kind, owner, in_server, array_agg(queue) as queues,
                  case when queue = any(array(select unnest(r.queues) from live r)) then queue end as named_queue
-          from routes where kind in ('sql', 'shell', 'http') group by 1, 2, 3, 5 offset 0) similar_routes
+          from routes group by 1, 2, 3, 5 offset 0) similar_routes
     where (wake._obstacle(kind, named_queue, owner, case when in_server then owner end, moment)).detail is not null),
   one_by_one (problem, id) as (
     select * from wake._own_findings(odd_ids, only_job, moment)

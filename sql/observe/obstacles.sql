@@ -1,10 +1,5 @@
 -- What is known to make a job's next run fail before its command starts. It is the problem cannot_run.
 
-create or replace function wake._may_write(role name) returns boolean
-language sql stable
-return has_schema_privilege(role, 'wake', 'usage')
-   and has_function_privilege(role, 'wake._succeed(bigint, text)', 'execute');
-
 create or replace function wake._may_read(role name) returns boolean
 language sql stable
 return has_schema_privilege(role, 'wake', 'usage') and has_table_privilege(role, 'wake.jobs', 'select');
@@ -59,12 +54,13 @@ declare
   runner wake.runners;
   obstacle record;
 begin
-  if kind not in ('sql', 'shell', 'http') or to_regrole(quote_ident(owner)) is null then
+  if kind = 'wake.alert' or to_regrole(quote_ident(owner)) is null then
     return;
-  elsif kind = 'sql' and not wake._may_write(owner) then
-    detail := format('its owner %s lacks the write level, which a sql job needs to record its result',
-                     wake._quote(owner));
+  elsif not wake._may_write(owner) then
+    detail := format('its owner %s lacks the write level, without which no job of a role runs', wake._quote(owner));
     hint := format('select wake.grant_access(%L, ''write'');', owner);
+    return;
+  elsif kind not in ('sql', 'shell', 'http') then
     return;
   end if;
 

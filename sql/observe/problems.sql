@@ -13,7 +13,8 @@ begin atomic
          case when t.oid is null then 'pgwake migrate'
               else format('alter table wake.%I enable trigger %I;', expected.relation, t.tgname) end
   from (select 'jobs', unnest(wake._trigger_names())
-        union all values ('settings', 'd_new_work'::name), ('queues', 'c_queue'), ('_access', 'a_guard_access'),
+        union all values ('settings', 'd_new_work'::name), ('settings', 'c_environment'), ('queues', 'c_queue'),
+                         ('_access', 'a_guard_access'),
                          ('blackouts', 'b_record_skips'), ('blackouts', 'c_blackout'), ('blackouts', 'd_replan')
        ) expected (relation, name)
   left join pg_trigger t on t.tgname = expected.name and t.tgrelid = to_regclass('wake.' || expected.relation)
@@ -100,6 +101,11 @@ begin
       || (select wake._quote(a.error) from wake._aside a where a.job_id = job.id);
     hint := format('update wake.jobs set enabled = enabled where id = %s;', job.id)
       || ' -- to have it tried again at once, when the cause is mended';
+  elsif problem = 'cannot_run' and job.status = 'running' then
+    select format('its run has waited %s to start, since runner %s says %s', wake._span(l.started_at, moment),
+                  wake._quote(l.runner), wake._first_line(l.waits_because))
+    into detail from wake._leases l where l.run_id = job._run_id;
+    hint := 'select usename, count(*) from pg_stat_activity group by 1; -- free connections, or raise the limit';
   elsif problem = 'cannot_run' and job.kind = 'wake.alert' then
     select * into detail, hint from wake._alert_obstacle(job, moment);
   elsif problem = 'cannot_run' then
@@ -140,6 +146,11 @@ begin
                                             wake._span(run.expires_at, moment))
                      else 'it is marked as running, but has no live run' end || ', and no scan has recovered it';
       hint := 'select wake.recover(100000);';
+    elsif run.expires_at > moment and (job._cancelled or run.timeout is not null) then
+      detail := format('its run has lasted %s, and goes on although it %s', wake._span(run.started_at, moment),
+                       case when job._cancelled then 'was cancelled' else 'is past its timeout' end);
+      hint := format('select runner from wake.runs where id = %s;', run.run_id)
+        || ' -- restart that runner, since nothing else ends a handler that does not stop';
     else
       detail := format('its run has lasted %s, which is %s', wake._span(run.started_at, moment),
                        case when run.timeout is null then 'unusually long' else 'past its timeout' end);

@@ -40,7 +40,7 @@ begin
   return query
   select s.run_id, case when s.name is null then s.job_id::text else wake._quote(s.name) end, s.command,
          s.scheduled_for::text
-  from wake._scan(wake._work_name(),
+  from wake._scan(wake._work_name() collate "default",
                   case when wake.now() >= due_by + wake._elapsed(stop_after) then 0 else least(wanted, 1) end,
                   '{sql}', null, '30 seconds', environment, due_by, expect_every, null, session_user::text,
                   is_ahead => false) s;

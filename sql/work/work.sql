@@ -1,52 +1,34 @@
 -- wake.work: a sweep with no runner. It runs as the caller and under the caller's settings, as the jobs must.
 
-create or replace function wake._session_settings() returns table (name text, setting text)
-language sql stable
-begin atomic
-  select name, setting from pg_catalog.pg_settings
-  where context in ('user', 'superuser')
-    and name not in ('transaction_read_only', 'transaction_isolation', 'search_path');
-end;
-
-create or replace function wake._temporary_tables() returns oid[]
-language sql stable
-return array(select oid from pg_catalog.pg_class
-             where pg_catalog.pg_my_temp_schema() <> 0
-               and relnamespace = pg_catalog.pg_my_temp_schema() and relkind = 'r');
-
--- Runs a command, and takes back what it did to the session. After an error the rollback does that.
-create or replace function wake._execute(command text, callers_path text) returns bigint
+-- Runs a command, and takes back what it did to the settings. After an error the rollback does that.
+create or replace function wake._execute(command text, callers_path text, custom_names text[]) returns bigint
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-  settings jsonb := (select jsonb_object_agg(name, setting) from wake._session_settings());
-  tables oid[] := wake._temporary_tables();
-  made oid;
+  settings jsonb := (select jsonb_object_agg(name, setting) from wake._settings_now(custom_names));
   row_count bigint;
 begin
-  -- Only the command runs under the caller's search_path, so the two lines that end this qualify every name.
+  -- Only the command runs under the caller's search_path, so the lines that end this qualify every name.
   perform set_config('search_path', callers_path, true);
   execute command;
   get diagnostics row_count = row_count;
   set constraints all immediate;  -- so that the COMMIT cannot fail
+  if '*' operator(pg_catalog.=) any(custom_names) then
+    reset all;
+  end if;
   perform pg_catalog.set_config('search_path', callers_path, false);
   perform pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 
   reset session authorization;
   set role none;
-  perform set_config(name, settings ->> name, false) from wake._session_settings()
+  perform set_config(name, settings ->> name, false) from wake._settings_now(custom_names)
   where setting <> settings ->> name;
-  foreach made in array wake._temporary_tables() loop
-    if made <> all(tables) and made = any(wake._temporary_tables()) then  -- an earlier drop may have cascaded
-      execute format('drop table %s cascade', made::regclass);
-    end if;
-  end loop;
   return row_count;
 end
 $$;
 
 -- One run and its result, in the current transaction. Returns succeeded, failed, interrupted, left or lost.
 create or replace function wake._work_on(run_id bigint, job text, command text, scheduled_for text,
-  callers_path text default current_setting('search_path'))
+  callers_path text, custom_names text[])
 returns text
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -58,7 +40,7 @@ begin
   end if;
   perform set_config('wake.run_id', run_id::text, true), set_config('wake.scheduled_for', scheduled_for, true);
   begin
-    detail := wake._command_tag(command, wake._execute(command, callers_path));
+    detail := wake._command_tag(command, wake._execute(command, callers_path, custom_names));
     perform wake._succeed(run_id, detail);
   exception when others or query_canceled or assert_failure then
     get stacked diagnostics detail = pg_exception_detail, hint = pg_exception_hint;
@@ -69,6 +51,8 @@ begin
         return 'left';
       end if;
     end if;
+    -- The detail of a violated constraint quotes the row, and every reader sees the error.
+    detail := case when left(sqlstate, 2) not in ('23', '44') then detail end;
     perform wake.finish(run_id, concat_ws(E'\n', sqlerrm || ' (SQLSTATE ' || sqlstate || ')',
                                           'DETAIL: ' || nullif(detail, ''), 'HINT: ' || nullif(hint, '')));
     raise notice 'job % failed: %', job, wake._first_line(sqlerrm);
@@ -87,6 +71,8 @@ declare
   started pg_catalog.timestamptz := wake.now();
   callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
   wanted pg_catalog.int4 := coalesce(max_jobs, 2147483647);
+  custom_names pg_catalog.text[];
+  session_contents pg_catalog.text[];
   run pg_catalog.record;
   outcome pg_catalog.text;
 begin
@@ -105,7 +91,11 @@ begin
 
     commit;  -- others now see the job running, and a crash counts as a lost attempt
     set transaction isolation level read committed;
-    outcome := wake._work_on(run.run_id, run.job, run.command, run.scheduled_for, callers_path);
+    custom_names := wake._with_setting_names(coalesce(custom_names, wake._setting_names_in_database()), run.command);
+    session_contents := coalesce(session_contents, wake._session_contents());
+    outcome := wake._work_on(run.run_id, run.job, run.command, run.scheduled_for, callers_path, custom_names);
+    commit;
+    perform wake._restore_session(session_contents);
     if outcome operator(pg_catalog.=) 'interrupted' then
       commit;
       raise exception 'wake.work was cancelled while job % ran', run.job using errcode = 'query_canceled',

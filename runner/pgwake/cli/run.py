@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import logging
 import os
 import sys
 import threading
@@ -96,6 +97,8 @@ def run(
       pgwake run --listen 127.0.0.1:9464 --log-format json
     """
     options = Options(sql=not no_sql, **settings)
+    # Handlers' exceptions go to this logger, for error trackers. Python would otherwise print them into the log.
+    logging.getLogger("pgwake").addHandler(logging.NullHandler())
     import_modules(modules)
     # A batch of runs allocates enough to set off several collections, and each would walk all the imported modules.
     gc.freeze()

@@ -4,12 +4,12 @@ The values travel as a single JSON text, so that no driver's adapters, codecs or
 An option that is not given is left out of the call, so its default is the database's.
 """
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from pgwake import exact_json
 from pgwake.errors import Error, printable
 
 _TEXT = ("text", (str,), "a string")
@@ -119,9 +119,9 @@ def _json_of_all(args_list: Iterable[object]) -> str:
 
 def _json(value: object, called: str) -> str:
     try:
-        text = json.dumps(value, allow_nan=False)
+        text = exact_json.dumps(value, allow_nan=False)
         if "\\ud" in text:  # PostgreSQL refuses half of a surrogate pair, and so does this
-            json.dumps(value, ensure_ascii=False).encode()
+            exact_json.dumps(value, ensure_ascii=False).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise Error(
             f"{called} cannot be written as JSON: {printable(str(error)[:200])}. "

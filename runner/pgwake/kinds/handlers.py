@@ -5,51 +5,21 @@ Async handlers share a loop in a second thread, or the application's own. Sync o
 
 import asyncio
 import inspect
-import json
 import os
 import threading
-import traceback
-import types
-from collections.abc import Awaitable, Callable, Generator, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
 
-from pgwake.kinds import handler_django
+from pgwake.kinds import handler_django, handler_outcomes
 from pgwake.kinds.base import Done, Stop
-from pgwake.kinds.handler_registry import NO_YIELD, Handler
+from pgwake.kinds.handler_registry import Handler
 from pgwake.kinds.handler_threads import LoopThread, Mailbox, ThreadPool
-from pgwake.run import STOPPED, SUCCESS, Outcome, Run
-from pgwake.text import clip
+from pgwake.run import Outcome, Run
 
 _BLOCKED_AFTER = 1.0
 """The seconds in which the async handlers' loop must take up a request to stop, or count as blocked."""
-
-
-def _returned(run: Run, value: object) -> Outcome:
-    if value is None:
-        return Outcome(error=STOPPED) if run.should_stop else SUCCESS
-    if inspect.isgenerator(value) or inspect.isasyncgen(value):
-        return Outcome(error=f"the handler returned a generator, {NO_YIELD}")
-    try:
-        output = value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
-    except Exception:  # the work is done, and must not be repeated for the sake of its output
-        output = f"<a {type(value).__name__} that cannot be written as JSON>"
-    # A handler that was told to stop may have returned early.
-    return Outcome(error=STOPPED if run.should_stop else None, output=clip(output))
-
-
-def _raised(run: Run, error: BaseException) -> Outcome:
-    if run.should_stop and isinstance(error, asyncio.CancelledError):
-        return Outcome(error=STOPPED)
-    try:
-        if isinstance(error, asyncio.CancelledError):
-            summary = "CancelledError: other code in this process cancelled the handler, or a task that it awaited"
-        else:
-            summary = traceback.format_exception_only(error)[0][:1000].strip()
-        details = "".join(map(clip, traceback.TracebackException.from_exception(error).format()))
-    except Exception:  # the exception's own attributes raise
-        summary, details = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-    return Outcome(error=clip(f"{summary}\n{details}"))
 
 
 def _note_fork() -> None:
@@ -68,9 +38,23 @@ def _exit_child(raised: BaseException | None) -> NoReturn:
     os._exit(status if isinstance(status, int) else int(status is not None))
 
 
-@types.coroutine
-def _pause() -> Generator[None, None, None]:
-    yield
+def _raised(run: Run, error: BaseException, forks_before: int) -> Outcome:
+    if _forks != forks_before:
+        _exit_child(error)
+    return handler_outcomes.raised(run, error)
+
+
+@dataclass(slots=True)
+class _AsyncCall:
+    function: Handler
+    run: Run
+    done: Done
+    task: asyncio.Task[None] | None = None
+
+    def cancel(self) -> None:
+        """Runs in the task's own thread. A handler that blocks that thread until it returns never hears of this."""
+        if self.task and self.task.cancel():
+            self.run._has_heard = True
 
 
 class Handlers:
@@ -86,8 +70,8 @@ class Handlers:
         self._blocked: set[Mailbox] = set()
         # Async runs, before and after a loop has begun them. Whichever loop pops a run from the first has it.
         # The key is `id(run)`, because run ids repeat across databases.
-        self._waiting: dict[int, tuple[Handler, Run, Done]] = {}
-        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._waiting: dict[int, _AsyncCall] = {}
+        self._begun: dict[int, _AsyncCall] = {}
         self._is_announced = False  # a loop has been asked to begin the runs that wait, and has yet to do so
 
     def start(self, run: Run, done: Done) -> Stop:
@@ -104,38 +88,46 @@ class Handlers:
 
     def _call(self, run: Run, done: Done) -> None:
         """Runs a sync handler, in a thread of the pool."""
-        raised, forks = None, _forks
+        forks = _forks
         try:
             value = self._handlers[run.kind](run)
             if inspect.isawaitable(value):  # an async function behind a plain wrapper
                 self._to_runner.post(self._start_async, lambda _: value, run, done)
                 return
-            outcome = _returned(run, value)
+            outcome = handler_outcomes.returned(run, value)
         except BaseException as error:
-            outcome = _raised(run, raised := error)
+            outcome = _raised(run, error, forks)
         if _forks != forks:
-            _exit_child(raised)
+            _exit_child(None)
         self._to_runner.post(done, run, outcome)
 
-    async def _await(self, function: Callable[[Run], Awaitable[object]], run: Run, done: Done) -> None:
+    async def _await(self, call: _AsyncCall) -> None:
         """Runs an async handler, in a loop's thread."""
-        raised, forks = None, _forks
+        forks = _forks
         try:
-            await _pause()
-            value = await function(run)
+            value = await call.function(call.run)
             while value is not None and inspect.iscoroutine(value):  # `return work()`, with no await
                 value = await value
-            outcome = _returned(run, value)
+            outcome = handler_outcomes.returned(call.run, value)
         except BaseException as error:
-            outcome = _raised(run, raised := error)
+            outcome = _raised(call.run, error, forks)
         if _forks != forks:
-            _exit_child(raised)
-        del self._tasks[id(run)]
-        self._to_runner.post(done, run, outcome)
+            _exit_child(None)
+        self._report(call, outcome)
+
+    def _report(self, call: _AsyncCall, outcome: Outcome) -> None:
+        del self._begun[id(call.run)]
+        self._to_runner.post(call.done, call.run, outcome)
+
+    def _on_task_end(self, call: _AsyncCall, task: asyncio.Task[None]) -> None:
+        """A task that is cancelled before its first step never enters `_await`, and so has not reported."""
+        if id(call.run) in self._begun:
+            error = None if task.cancelled() else task.exception()
+            self._report(call, handler_outcomes.raised(call.run, error or asyncio.CancelledError()))
 
     def _start_async(self, function: Handler, run: Run, done: Done) -> None:
         loop = self._free_loop()
-        self._waiting[id(run)] = function, run, done
+        self._waiting[id(run)] = _AsyncCall(function, run, done)
         if not self._is_announced:
             self._is_announced = True
             loop.post(self._begin_waiting)
@@ -154,21 +146,23 @@ class Handlers:
         self._is_announced = False
         create_task = asyncio.get_running_loop().create_task
         for key in list(self._waiting):
-            if waiting := self._waiting.pop(key, None):
-                function, run, done = waiting
-                # A task that is cancelled before its first step would never enter `_await`, and so never report. Taking
-                # it to its pause, inside its `try`, prevents that, and is faster than a callback on each task.
-                work = self._await(function, run, done)
-                work.send(None)
-                task = self._tasks[key] = create_task(work)
-                if run.should_stop:
-                    task.cancel()
+            if call := self._waiting.pop(key, None):
+                self._begun[key] = call  # first, since an eager task may end before it is returned
+                try:
+                    call.task = create_task(self._await(call))
+                except Exception as error:  # from the application's task factory
+                    self._report(call, handler_outcomes.raised(call.run, error))
+                    continue
+                call.task.add_done_callback(partial(self._on_task_end, call))
+                if call.run._must_stop:
+                    call.cancel()
 
     def _stop(self, run: Run) -> None:
         """Cancel an async handler. A sync one has only `run.should_stop`."""
-        if task := self._tasks.get(id(run)):
-            task.get_loop().call_soon_threadsafe(task.cancel)
-        elif id(run) not in self._waiting:
+        call = self._begun.get(id(run))
+        if call and call.task:
+            call.task.get_loop().call_soon_threadsafe(call.cancel)
+        elif not call and id(run) not in self._waiting:
             return
         loop, answered = self._free_loop(), threading.Event()
         loop.post(answered.set)

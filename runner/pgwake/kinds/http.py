@@ -1,14 +1,18 @@
 """HTTP jobs: one request, with no redirects, that succeeds on a 2xx."""
 
 import asyncio
-import json
+import contextlib
 import os
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
 
+from pgwake import exact_json, masking
 from pgwake.errors import Error
 from pgwake.kinds import http_client
 from pgwake.kinds.base import OUTPUT_LIMIT, TaskKind, read_command, read_options
@@ -18,15 +22,37 @@ DEFAULT_TIMEOUT = 30.0
 """The seconds that a whole request may take, when its job has no timeout."""
 
 _FROM_VARIABLE = "env:"
+_STANDARD_HEADERS = ("host", "content-length", "accept-encoding", "idempotency-key")
 
 _is_token = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 _is_header_value = re.compile(r"[\t\x20-\x7e]*").fullmatch
+
+
+def _retry_after(headers: httpx.Headers) -> float | None:
+    """The seconds that a response asks its client to wait. A date counts from the server's own clock."""
+    value = headers.get("Retry-After", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+        return min(float(value), 1e9)
+    until = _date(value)
+    return (
+        None
+        if until is None
+        else max((until - (_date(headers.get("Date", "")) or datetime.now(UTC))).total_seconds(), 0)
+    )
+
+
+def _date(text: str) -> datetime | None:
+    with contextlib.suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(text)
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return None
 
 
 class Http(TaskKind):
     def __init__(self, listed_variables: Sequence[str]) -> None:
         super().__init__()
         self._secrets = {name: os.environ[name].strip() for name in listed_variables}
+        self._patterns = {secret: masking.in_any_escaping(secret) for secret in self._secrets.values() if secret}
         self._tls = http_client.check_settings("cannot run http jobs")
 
     async def execute(self, run: Run) -> Outcome:
@@ -41,22 +67,25 @@ class Http(TaskKind):
                 httpx.AsyncClient(verify=self._tls, timeout=None) as client,
             ):
                 response = await client.send(request, stream=True)
-                body = "" if is_secret else await self._start_of_body(response)
+                body = await self._read_body(response)
         except TimeoutError:
             return Outcome(error=f"no complete response within {DEFAULT_TIMEOUT:g} seconds. Set the job's timeout.")
         except Exception as error:
             if is_secret:
                 return Outcome(error=f"request to {command} failed: {http_client.cause_without_url(error)}")
-            return Outcome(error=self._redact(f"request to {request.url.host} failed: {type(error).__name__}: {error}"))
+            cause = f"request to {request.url.host} failed: {type(error).__name__}: {error}"
+            return Outcome(error=self._redact(cause, request))
 
         if is_secret:
             status = http_client.standard_status(response)
         else:
-            status = self._redact(f"HTTP {response.status_code} {response.reason_phrase}".strip())
-        output = f"{status}\n{body}" if body else status
+            status = self._redact(f"HTTP {response.status_code} {response.reason_phrase}".strip(), request)
+        output = f"{status}\n{body}" if body and not is_secret else status
         if 300 <= response.status_code < 400:
             return Outcome(error=f"{status}: redirects are not followed. Give the final URL.", output=output)
-        return Outcome(error=None if response.is_success else status, output=output)
+        if response.is_success:
+            return Outcome(output=output)
+        return Outcome(error=status, output=output, retry_after=_retry_after(response.headers))
 
     def _url(self, command: str) -> httpx.URL:
         if not command.startswith(_FROM_VARIABLE):
@@ -80,7 +109,7 @@ class Http(TaskKind):
             headers["Content-Type"] = "text/plain; charset=utf-8"
         elif body is not None:
             headers["Content-Type"] = "application/json"
-            body = json.dumps(body)
+            body = exact_json.dumps(body, ensure_ascii=False)
         for name, value in options.get("headers", {}).items():
             headers[name] = self._header(name, value)
         return httpx.Request(method.upper(), url, headers=headers, content=body)
@@ -92,26 +121,28 @@ class Http(TaskKind):
                     f"header {name!r} needs the variable {value['env']!r}. List it with the runner's --http-env."
                 )
             value = f"{value.get('prefix', '')}{self._secrets[value['env']]}"
-        elif isinstance(value, int | float):
-            value = json.dumps(value)
+        elif isinstance(value, int | float | Decimal):
+            value = exact_json.dumps(value)
         if not _is_token(name) or not isinstance(value, str) or not _is_header_value(value):
             raise Error(f'header {name!r} is not valid. Give one line of ASCII, or {{"env": "VARIABLE"}}.')
         return value.strip()
 
-    async def _start_of_body(self, response: httpx.Response) -> str:
-        # Read past the limit by a secret's length, so that the cut cannot leave half of one unredacted.
-        enough = OUTPUT_LIMIT + max(map(len, self._secrets.values()), default=0)
+    async def _read_body(self, response: httpx.Response) -> str:
+        """Returns its start. All of it is read, since a server may give up its work when the client leaves."""
+        # Keep more than the limit, so that the cut cannot leave half of a secret unmasked, however that is escaped.
+        enough = OUTPUT_LIMIT + 1 + 20 * max(map(len, self._patterns), default=0)
         body = b""
         async for chunk in response.aiter_raw():
-            body += chunk
-            if len(body) > enough:
-                break
-        body = self._redact(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+            body += chunk[: enough - len(body)]
+        body = self._redact(body.decode(errors="surrogateescape"), response.request).encode(errors="surrogateescape")
         return body[:OUTPUT_LIMIT].decode(errors="replace") + (
             "\n[the rest is cut]" if len(body) > OUTPUT_LIMIT else ""
         )
 
-    def _redact(self, text: str) -> str:
-        for secret in filter(None, self._secrets.values()):
-            text = text.replace(secret, "*" * len(secret))
+    def _redact(self, text: str, request: httpx.Request) -> str:
+        """A trivial secret that was not sent can be there only by chance, and a gap would give it away."""
+        own_headers = [value for name, value in request.headers.items() if name not in _STANDARD_HEADERS]
+        for secret in sorted(self._patterns, key=len, reverse=True):
+            if not masking.is_trivial(secret) or any(value.endswith(secret) for value in own_headers):
+                text = self._patterns[secret].sub(lambda match: "*" * len(match[0].encode(errors="replace")), text)
         return text

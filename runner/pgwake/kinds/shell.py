@@ -1,37 +1,32 @@
-"""Shell jobs: `sh -c command`, in a process group of its own."""
+"""Shell jobs: `sh -c command`, in a session of its own."""
 
 import asyncio
 import contextlib
 import errno
-import json
 import os
 import pwd
 import re
+import shutil
 import signal
 import tempfile
+import time
 from collections.abc import Sequence
-from subprocess import DEVNULL, STDOUT
+from subprocess import DEVNULL
 from typing import IO, Any
 
+from pgwake import exact_json
 from pgwake.errors import Error
 from pgwake.kinds.base import OUTPUT_LIMIT, TaskKind, read_command, read_options
+from pgwake.kinds.watchdog import REGISTER_AND_RUN, Watchdog, signal_session
 from pgwake.run import STOPPED, Outcome, Run
 
 _SECONDS_BEFORE_KILL = 1
 _LONGEST_ARGUMENT = 100_000  # bytes; Linux refuses a single argument of 128 KiB
-# The watchdog leads the job's process group, and waits for a line from the runner on a pipe, the lifeline. If that
-# closes without a line, the runner has died or given up, and the watchdog kills the group.
-# The line "drain" says that the job left processes in the background. The watchdog was given the reading end of their
-# output as its descriptor 1, and leaves `cat` to read that, or their next write would kill them with SIGPIPE.
-_WATCHDOG = """
-trap '' HUP INT TERM
-exec 3<&1 >/dev/null
-read line || kill -s KILL 0
-if [ "$line" = drain ]; then cd /; command -p cat <&3 & fi"""
+# Reads the output of what a job has left in the background, whose next write would otherwise kill it with SIGPIPE.
+_DRAIN = "exec 3<&0; command -p cat <&3 &"
+_FROZEN = "killed, because its runner had not renewed the lease in time. The runner was frozen or overloaded."
 _CREDENTIAL_NAME = re.compile(r"PG[A-Z]|POSTGRES_|DATABASE_URL$")
 _CREDENTIAL_VALUE = re.compile(r"postgres(ql)?(\+\w+)?://|\bpassword\s*=")
-
-_lifelines: set[int] = set()
 
 
 def is_inherited(name: str, value: str) -> bool:
@@ -75,14 +70,13 @@ class _Tail:
         cut = self._total - len(self._kept)
         return (f"[{cut} earlier bytes cut]\n" if cut else "") + self._kept.decode(errors="replace") or None
 
-    def close(self) -> None:
+    def stop_reading(self) -> None:
         asyncio.get_running_loop().remove_reader(self.reading)
+        os.set_blocking(self.reading, True)
+
+    def close(self) -> None:
+        self.stop_reading()
         os.close(self.reading)
-
-
-def _signal_group(group: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, number)
 
 
 def _file_with(content: bytes) -> IO[bytes]:
@@ -103,6 +97,7 @@ class Shell(TaskKind):
         super().__init__()
         if not os.access("/bin/sh", os.X_OK):
             raise Error("cannot run shell jobs: this system has no /bin/sh. Install a shell, or do not allow them.")
+        self._watchdog = Watchdog()
         self._inherited = {
             name: value for name, value in os.environ.items() if is_inherited(name, value) and value not in secrets
         }
@@ -114,83 +109,97 @@ class Shell(TaskKind):
                 f"the job must run as the user {options['user']!r}, and this runner is another. "
                 "Give each runner a --queue, or remove args.user."
             )
-        with contextlib.ExitStack() as cleanup:
-            tail = cleanup.enter_context(contextlib.closing(_Tail()))
-            with contextlib.ExitStack() as childrens_ends:
-                childrens_ends.callback(os.close, tail.writing)
-                listening, lifeline = os.pipe()
-                childrens_ends.callback(os.close, listening)
-                cleanup.callback(os.close, lifeline)
-                _lifelines.add(lifeline)
-                cleanup.callback(_lifelines.discard, lifeline)
-                watchdog = await asyncio.create_subprocess_exec(
-                    "/bin/sh",
-                    "-c",
-                    _WATCHDOG,
-                    stdin=listening,
-                    stdout=tail.reading,
-                    stderr=DEVNULL,
-                    env={},
-                    process_group=0,
-                )
-                process = await self._spawn(run, options, tail, group=watchdog.pid)
-
+        with contextlib.closing(_Tail()) as tail:
             try:
-                status = await process.wait()
-            except asyncio.CancelledError:
-                with contextlib.suppress(asyncio.CancelledError):  # a runner that is exiting cuts the wait short
-                    await self._end(process, tail, group=watchdog.pid)
-                return Outcome(error=STOPPED, output=tail.text())
-            output = tail.text()
-            os.set_blocking(tail.reading, True)  # for `cat`; the runner reads no more
-            with contextlib.suppress(BrokenPipeError):  # the job has killed its whole group
-                os.write(lifeline, b"done\n" if tail.closed_by_all.is_set() else b"drain\n")
-        with contextlib.suppress(asyncio.CancelledError):  # the job has ended, and there is nothing left to stop
-            await watchdog.wait()
-        if status < 0:
-            return Outcome(error=f"killed by signal {-status} ({signal.strsignal(-status)})", output=output)
-        return Outcome(error=f"exit status {status}" if status else None, output=output)
+                process = await self._spawn(run, options, tail)
+            finally:
+                os.close(tail.writing)
+            run._on_renewal = lambda: self._watchdog.watch(process.pid, run._must_end_by)
+            try:
+                return await self._see_through(run, process, tail)
+            finally:
+                run._on_renewal = None
+                self._watchdog.forget(process.pid)
 
-    async def _spawn(self, run: Run, options: dict[str, Any], tail: _Tail, group: int) -> asyncio.subprocess.Process:
-        command = read_command(run).encode()
+    async def close(self) -> None:
+        await super().close()
+        self._watchdog.close()
+
+    async def _see_through(self, run: Run, process: asyncio.subprocess.Process, tail: _Tail) -> Outcome:
         try:
+            status = await process.wait()
+        except asyncio.CancelledError:
+            status = None
+        if status == 0:
+            output = tail.text()
+            if not tail.closed_by_all.is_set():
+                await self._drain(tail)
+            return Outcome(output=output)
+
+        if status is None:
+            error = STOPPED
+        elif status == -signal.SIGKILL and time.monotonic() >= run._must_end_by:
+            error = _FROZEN
+        elif status < 0:
+            error = f"killed by signal {-status} ({signal.strsignal(-status)})"
+        else:
+            error = f"exit status {status}"
+        with contextlib.suppress(asyncio.CancelledError):  # a runner that is exiting cuts the wait short
+            await self._end(process, tail)  # what a failed command has started would overlap its retry
+        return Outcome(error=error, output=tail.text())
+
+    async def _spawn(self, run: Run, options: dict[str, Any], tail: _Tail) -> asyncio.subprocess.Process:
+        command = read_command(run).encode()
+        shell = options.get("shell", "/bin/sh")
+        folder = os.path.expanduser(options["cwd"]) if "cwd" in options else None
+        environment = self._environment(run, options.get("env", {}))
+        try:
+            if not shutil.which(
+                os.path.join(folder or "", shell) if "/" in shell else shell, path=environment.get("PATH")
+            ):
+                raise ValueError(f"there is no program {shell!r}")
             with contextlib.ExitStack() as files:
                 stdin = files.enter_context(_file_with(options["stdin"].encode())) if "stdin" in options else DEVNULL
                 script = files.enter_context(_file_with(command)) if len(command) > _LONGEST_ARGUMENT else None
                 return await asyncio.create_subprocess_exec(
-                    options.get("shell", "/bin/sh"),
+                    *("/bin/sh", "-c", REGISTER_AND_RUN, str(run._must_end_by), shell),
                     *([f"/dev/fd/{script.fileno()}"] if script else ["-c", command]),
                     pass_fds=[script.fileno()] if script else [],
                     stdin=stdin,
                     stdout=tail.writing,
-                    stderr=STDOUT,
-                    cwd=os.path.expanduser(options["cwd"]) if "cwd" in options else None,
-                    env=self._environment(run, options.get("env", {})),
-                    process_group=group,
+                    stderr=self._watchdog.pipe(),
+                    cwd=folder,
+                    env=environment,
+                    start_new_session=True,
                 )
         except (OSError, ValueError) as error:
             if isinstance(error, OSError) and error.errno == errno.E2BIG:
                 raise Error("args.env is larger than this system allows. Pass large values in args.stdin.") from None
             raise Error(f"cannot start the command: {error}. Check args.shell, args.cwd and args.env.") from None
 
-    async def _end(self, process: asyncio.subprocess.Process, tail: _Tail, group: int) -> None:
-        _signal_group(group, signal.SIGTERM)
+    async def _end(self, process: asyncio.subprocess.Process, tail: _Tail) -> None:
+        signal_session(process.pid, signal.SIGTERM)
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_SECONDS_BEFORE_KILL):
                     await process.wait()
                     await tail.closed_by_all.wait()  # its children may still be tidying up
         finally:
-            _signal_group(group, signal.SIGKILL)
-            with contextlib.suppress(ProcessLookupError):
-                if process.returncode is None:  # it may have left the group
-                    os.kill(process.pid, signal.SIGKILL)
+            signal_session(process.pid, signal.SIGKILL)
         await process.wait()
+
+    async def _drain(self, tail: _Tail) -> None:
+        tail.stop_reading()
+        with contextlib.suppress(OSError, asyncio.CancelledError):  # the job has succeeded, whatever happens here
+            drain = await asyncio.create_subprocess_shell(
+                _DRAIN, stdin=tail.reading, stdout=DEVNULL, stderr=DEVNULL, cwd="/", env={}, start_new_session=True
+            )
+            await drain.wait()
 
     def _environment(self, run: Run, own: dict[str, Any]) -> dict[str, str]:
         return {
             **self._inherited,
-            **{name: value if isinstance(value, str) else json.dumps(value) for name, value in own.items()},
+            **{name: value if isinstance(value, str) else exact_json.dumps(value) for name, value in own.items()},
             "PGWAKE_DATABASE": run.database,
             "PGWAKE_RUN_ID": str(run.run_id),
             "PGWAKE_JOB_ID": str(run.job_id),

@@ -44,5 +44,5 @@ class AlertChecks(Lookout):
         return await self._store.next_check_in() or _WHILE_HELD
 
     def is_worth_a_warning(self, error: Exception) -> bool:
-        """A server with no room for the check's connection still answers scans, so nothing else would tell of it."""
+        """A check can lose its connection while scans go on, and then nothing else would tell of it."""
         return self._is_due or super().is_worth_a_warning(error)

@@ -64,6 +64,10 @@ class Channel:
         finally:
             self._turn.release()
 
+    async def connect(self) -> None:
+        """A call does this by itself. Doing it first tells a refused login from a call that failed."""
+        await self.call("select")
+
     def watch(self) -> None:
         """Hear NOTIFY, and the loss of the connection, until the next call."""
         if self._link:

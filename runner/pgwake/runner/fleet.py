@@ -71,8 +71,8 @@ class Fleet:
     def ailment(self) -> str | None:
         """Why the runner as a whole is not healthy. Restarting it would not mend one database, and stops the rest."""
         for member in self._members.copy().values():
-            if (runner := member.runner) and runner.stuck.refused_kinds:
-                return f"{len(runner.stuck)} runs are stuck"
+            if (runner := member.runner) and (ailment := runner.stuck.ailment()):
+                return ailment
         return None if None in self.ailments().values() else "no database is being scanned"
 
     def shut_down(self, cause: str) -> None:

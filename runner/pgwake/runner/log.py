@@ -7,12 +7,13 @@ formatters make a line of each. `log_handlers` has the places where the lines go
 import json
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from pgwake.errors import printable, without_passwords
+from pgwake.masking import mask
 from pgwake.run import Run
 
 Fields = dict[str, Any]
@@ -80,16 +81,16 @@ class Log:
     """Takes passwords out of events, and gives them to a handler."""
 
     def __init__(
-        self, handler: logging.Handler, secrets: Sequence[str] = (), redact: Callable[[str], str] = str
+        self, handler: logging.Handler, secrets: Callable[[], Iterable[str]] = tuple, names: Sequence[str] = ()
     ) -> None:
-        """`redact` hides secrets that change while the runner runs."""
-        self._redact_changing = redact
+        """`secrets` can change while the runner runs. `names` are public, so a secret among them is not masked."""
         self._handler = handler
-        self._secrets = [secret for secret in secrets if secret]
+        self._secrets = secrets
+        self._names = names
 
     def about(self, database: str) -> "Log":
         """The same log, with the database as the first field of each line."""
-        return Log(_Naming(self._handler, database), self._secrets, self._redact_changing)
+        return Log(_Naming(self._handler, database), self._secrets, [*self._names, database])
 
     def info(self, event: str, **fields: object) -> None:
         self._handler.handle(new_record(logging.INFO, event, Batch([self._redacted(fields)])))
@@ -119,9 +120,7 @@ class Log:
         }
 
     def redact(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
-        return without_passwords(self._redact_changing(text)[:_READ_OF_A_MESSAGE])[:_SHOWN_OF_A_MESSAGE]
+        return without_passwords(mask(text, self._secrets(), self._names)[:_READ_OF_A_MESSAGE])[:_SHOWN_OF_A_MESSAGE]
 
 
 def _time(record: logging.LogRecord) -> str:

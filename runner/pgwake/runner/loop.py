@@ -106,7 +106,7 @@ class Runner:
         silence = time.monotonic() - self.last_scan
         if silence > 3 * self._options.poll + self._options.lease:
             return f"no scan for {silence:.0f} seconds"
-        return f"{len(self.stuck)} runs are stuck" if self.stuck.refused_kinds else None
+        return self.stuck.ailment()
 
     async def start_deliveries(self) -> None:
         """Start the alerts' deliveries that are waiting. They need no free slot, and are not counted by --max-jobs."""
@@ -181,18 +181,26 @@ class Runner:
                 await self._claim_ahead()
                 await self._wait_for_slots()
             elif self._options.once:
-                if self._slots.empty.is_set() and not self._news.is_set():
+                if self._has_nothing_to_wait_for() and not self._news.is_set():
                     break
-                await wait(self._news, self._options.poll)
+                await wait(self._news, min(self._options.poll, 1 if self.stuck else math.inf))
             else:
                 await self._sleep(idle_scans, scan.next_scan_in)
-        await self._slots.empty.wait()
+        await self._wait_for_runs()
         if self._options.once and not self.draining:
             await self.end_sweep()
-            await self._slots.empty.wait()
+            await self._wait_for_runs()
+
+    def _has_nothing_to_wait_for(self) -> bool:
+        """A runner that is otherwise done gives stuck work --grace. Its exit then ends that work."""
+        return self._slots.empty.is_set() or 0 < len(self._slots) == self.stuck.count_older_than(self._options.grace)
+
+    async def _wait_for_runs(self) -> None:
+        while not self._has_nothing_to_wait_for():
+            await wait(self._slots.empty, 1)
 
     def _free(self) -> int:
-        free = self._options.concurrency - len(self._slots) + min(self._waiting(), _MOST_WAITING)
+        free = self._options.concurrency - len(self._slots) + len(self.stuck) + min(self._waiting(), _MOST_WAITING)
         room = self._slots.room_for_sql()
         if room or not self._claimable_kinds():  # with no room for SQL jobs, the other kinds still get the slots
             free = int(min(free, room))

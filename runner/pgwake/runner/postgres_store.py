@@ -5,14 +5,13 @@ makes do with the first connection for each.
 """
 
 import contextlib
-import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
-from pgwake import databases, pooler
+from pgwake import databases, exact_json, pooler
 from pgwake.connection import Parameters
-from pgwake.errors import Error
+from pgwake.errors import ConnectionFailed, Error
 from pgwake.install import schema
 from pgwake.link import Link, Rows, Values
 from pgwake.run import Outcome, Run
@@ -39,7 +38,11 @@ _SCAN_AHEAD = _SCAN.replace("wake.scan", "wake._scan_ahead")
 _SCAN_OR_SLEEP = _SCAN.replace("wake.scan", "wake._scan_or_sleep")
 _SCAN_FOR_DELIVERIES = _SCAN_FOR.replace("HOW_MANY", "wake._hold_deliveries(%(kinds)s, %(queues)s, %(due_by)s)")
 _NEXT_SCAN_IN = "select extract(epoch from wake.next_scan_in(%(kinds)s, %(queues)s))"
-_HEARTBEAT = "select wake.heartbeat(%(run_ids)s::bigint[], %(lease)s)"
+_HEARTBEAT = """
+select must_stop, wake.renew(must_stop, %(lease)s) from wake.heartbeat(%(run_ids)s::bigint[], %(lease)s) must_stop"""
+_NOTE_WAITING = "select wake.note_waiting(%(run_ids)s::bigint[], %(reason)s)"
+_DELAY_RETRY = "select wake.delay_retry(%(run_id)s::bigint, %(delay)s)"
+_FORBID_RETRY = "select wake.forbid_retry(%(run_id)s::bigint, %(reason)s)"
 _FINISH = "select run_id, status from wake.finish_many(%(run_ids)s::bigint[], %(errors)s, %(outputs)s)"
 _HAND_BACK = """
 select run_id, status from wake.hand_back(%(run_ids)s::bigint[], %(reason)s, %(outputs)s, %(rolled_back)s)"""
@@ -89,7 +92,7 @@ class PostgresStore:
             "trusted_owners": list(options.trust_owners) or None,
         }
         patience = min(max(options.lease / 2, 2), 60)
-        self._scans = Channel(parameters, patience, self._listen, self._guard)
+        self._scans = Channel(parameters, patience, self._prepare_for_scans, self._guard)
         own = Channel(parameters, patience, guard=self._guard)
         self._reports = Guest(self._scans, own, min(options.lease / 10, 1)) if self._is_one_of_many else own
 
@@ -158,10 +161,15 @@ class PostgresStore:
         return float(seconds)
 
     async def heartbeat(self, run_ids: Sequence[int]) -> list[int]:
-        [(must_stop,)], _ = await self._reports.call(_HEARTBEAT, {**self._arguments, "run_ids": _ids(run_ids)})
+        [(must_stop, _)], _ = await self._reports.call(_HEARTBEAT, {**self._arguments, "run_ids": _ids(run_ids)})
         return list(must_stop)
 
+    async def note_waiting(self, run_ids: Sequence[int], reason: str | None) -> None:
+        reason = reason and storable(reason, self._encoding)
+        await self._reports.call(_NOTE_WAITING, {"run_ids": _ids(run_ids), "reason": reason})
+
     async def finish(self, results: Sequence[tuple[int, Outcome]]) -> Report:
+        await self._set_retry_terms(results)
         values = {
             "run_ids": _ids(run_id for run_id, _ in results),
             "errors": self._texts([outcome.error for _, outcome in results]),
@@ -175,6 +183,7 @@ class PostgresStore:
         return events
 
     async def hand_back(self, results: Sequence[tuple[int, Outcome]], reason: str) -> Report:
+        await self._set_retry_terms(results)
         values = {
             "run_ids": _ids(run_id for run_id, _ in results),
             "reason": reason,
@@ -207,10 +216,22 @@ class PostgresStore:
         [(seconds,)] = await self._between_scans(_NEXT_CHECK_IN)
         return math.inf if seconds is None else float(seconds)
 
-    async def check_an_alert(self, channel: Channel) -> bool:
-        """False if none was due."""
-        [(checked,)], _ = await channel.call(_CHECK_ALERTS, self._arguments)
+    async def check_an_alert(self, spare: Channel) -> bool:
+        """False if none was due. A full server is just when alerts must go out, so `spare` is not relied on."""
+        try:
+            await spare.connect()
+        except ConnectionFailed:
+            [(checked,)] = await self._between_scans(_CHECK_ALERTS)
+        else:
+            [(checked,)], _ = await spare.call(_CHECK_ALERTS, self._arguments)
         return bool(checked)
+
+    async def _set_retry_terms(self, results: Sequence[tuple[int, Outcome]]) -> None:
+        for run_id, outcome in results:
+            if outcome.retry_after:
+                await self._reports.call(_DELAY_RETRY, {"run_id": run_id, "delay": _interval(outcome.retry_after)})
+            if outcome.no_retry_because:
+                await self._reports.call(_FORBID_RETRY, {"run_id": run_id, "reason": outcome.no_retry_because})
 
     async def _between_scans(self, query: str, **values: object) -> Rows:
         """A quick call on the connection that scans, which then goes back to listening."""
@@ -225,7 +246,8 @@ class PostgresStore:
         db, many = self._database, self._is_one_of_many
         for run_id, job_id, name, kind, command, args, slot, attempt, cause, timeout, owner in rows:
             try:
-                args = {} if args is None else json.loads(args)
+                read = exact_json.loads_as_written if kind in ("http", "shell") else exact_json.loads
+                args = {} if args is None else read(args)
             except (ValueError, RecursionError) as error:
                 scan.unreadable[run_id] = f"Python cannot read this job's args: {error}"
             slot = datetime.fromtimestamp(slot / 1e6, UTC)
@@ -254,7 +276,9 @@ class PostgresStore:
         """Asked before each call, since the schema can be dropped and made again by another role at any time."""
         databases.require_trust(await link.query(databases.SCHEMA_OWNER), self._options.trust_owners)
 
-    async def _listen(self, link: Link) -> None:
+    async def _prepare_for_scans(self, link: Link) -> None:
+        if self._options.all_databases:  # at each login, since a copy may have taken the database's place meanwhile
+            databases.refuse_copy(await link.query("select wake.copy_of()"))
         if self._hears_notify and self._scans.proxied and await pooler.shares_sessions(self._parameters):
             self._hears_notify = False
             self._log.warning(

@@ -28,6 +28,8 @@ from pgwake.runner.postgres_store import PostgresStore
 Serving = Runner | Fleet
 OnStart = Callable[[Serving], None]
 
+_NAMES_IN_MESSAGES = {"user": "PGUSER", "dbname": "PGDATABASE", "host": "PGHOST"}
+
 
 def secrets(dsn: str | None, options: Options) -> list[str]:
     """The values that must reach neither the log nor a shell job."""
@@ -98,8 +100,11 @@ def deadline(options: Options) -> float:
 def logging_to(handler: BackgroundHandler, dsn: str | None, options: Options) -> Iterator[Log]:
     must_end_by = deadline(options)
     command = options.password_command
+    given = connection.parameters(dsn)
+    public = [given.get(key) or os.environ.get(variable, "") for key, variable in _NAMES_IN_MESSAGES.items()]
     try:
-        yield Log(handler, secrets(dsn, options), command.redact if command else str)
+        fixed = secrets(dsn, options)
+        yield Log(handler, lambda: fixed + (command.recent() if command else []), [*public, *options.trust_owners])
     finally:
         handler.end(must_end_by)
 

@@ -27,6 +27,10 @@ _GATHER_SECONDS = 0.05
 _SECONDS_FOR_AN_EMPTY_JOB = 0.00003
 """A report waits for the runs that started together, but no longer than this for each of them."""
 
+_LONG_WAIT = 5.0
+"""The seconds after which a run whose command cannot start is a problem."""
+
+_LEFT_RUNNING = f"{STOPPED}\nThe work did not stop when it was told to, and the runner exited."
 _CUT_OFF = "the runner stopped the run because it could not reach the database in time to renew the lease"
 _CUT_OFF_IN_POOL = f"{_CUT_OFF}; the pooler may have had no server connection free"
 
@@ -43,6 +47,8 @@ class _Slot:
     """When the work was told to stop. None before that, and once it has ended."""
     interrupted: str | None = None
     """Why the runner stopped the work for a reason of its own. Such a run is handed back, and has not failed."""
+    noted_wait: str | None = None
+    """What the database has been told about why the command has not started."""
 
 
 _Result = tuple[_Slot, Outcome, float]
@@ -73,6 +79,7 @@ class Slots:
         self._store = store
         self._kinds = kinds
         self._lease = options.lease
+        self._margin = min(options.lease / 5, 2.5)  # once the lease has ended, another runner may start the same job
         self._concurrency = options.concurrency
         self._log = log
         self._on_free = on_free
@@ -135,7 +142,7 @@ class Slots:
     async def hand_back_all(self) -> None:
         """After `interrupt_all`, end every run in the database, whether or not its work has stopped."""
         for slot in [slot for slot in self._held.values() if slot.stopping_since is not None]:
-            self._ended(slot.run, Outcome(error=STOPPED))
+            self._close(slot, Outcome(error=_LEFT_RUNNING))
         interrupted, reason = self._interrupted, self._exit_reason or STOPPED
         statuses = dict.fromkeys((slot.run.run_id for slot, _, _ in interrupted), "lost")
         try:
@@ -182,6 +189,7 @@ class Slots:
     def _start(self, slot: _Slot, unreadable: str | None = None) -> None:
         run = slot.run
         self._held[run.run_id] = slot
+        self._note_renewal(slot, slot.renewed)
         if unreadable:
             self._ended(run, Outcome(error=unreadable))
         elif self._exit_reason:  # the scan was under way when the runner began to exit
@@ -218,28 +226,30 @@ class Slots:
             write(event.event, job=event.job or str(event.job_id), detail=event.detail)
 
     def _ended(self, run: Run, outcome: Outcome) -> None:
+        self.stuck.remove(run)
         slot = self._held.get(run.run_id)
-        if run.should_stop and (slot is None or slot.stopping_since is None):  # the runner had stopped waiting for it
-            self.stuck.remove(run)
-            self._on_free()
-        elif slot:
-            slot.stop = slot.stopping_since = None
-            seconds = time.monotonic() - slot.started
-            if outcome.needs_ending:
-                self._needs_ending.set()
-            if outcome.recorded:
-                self.line.note_ending()
-                self._release([(run, "succeeded", seconds, None)])
-            elif slot.interrupted is None or outcome.error is None:
-                self._results.append((slot, outcome, seconds))
-                self._has_results.set()
-            elif slot.interrupted != self._exit_reason:
-                self._cut_off.setdefault(slot.interrupted, []).append((slot, outcome, seconds))
-                status = "handed_back" if slot.interrupted == POOL_FULL else "lost"
-                self._release([(run, status, seconds, slot.interrupted)])
-            else:
-                self._interrupted.append((self._held.pop(run.run_id), outcome, seconds))
-                self._release([])
+        if slot and (slot.stopping_since is not None or not run._must_stop):  # or else an exiting runner has closed it
+            self._close(slot, outcome)
+
+    def _close(self, slot: _Slot, outcome: Outcome) -> None:
+        run = slot.run
+        slot.stop = slot.stopping_since = None
+        seconds = time.monotonic() - slot.started
+        if outcome.needs_ending:
+            self._needs_ending.set()
+        if outcome.recorded:
+            self.line.note_ending()
+            self._release([(run, "succeeded", seconds, None)])
+        elif slot.interrupted is None or outcome.error is None:
+            self._results.append((slot, outcome, seconds))
+            self._has_results.set()
+        elif slot.interrupted != self._exit_reason:
+            self._cut_off.setdefault(slot.interrupted, []).append((slot, outcome, seconds))
+            status = "handed_back" if slot.interrupted == POOL_FULL else "lost"
+            self._release([(run, status, seconds, slot.interrupted)])
+        else:
+            self._interrupted.append((self._held.pop(run.run_id), outcome, seconds))
+            self._release([])
 
     def _release(self, runs: list[Ended]) -> None:
         for run, _, _, _ in runs:
@@ -260,7 +270,7 @@ class Slots:
             slot.stop = None
             slot.stopping_since = time.monotonic()
             slot.interrupted = interrupted
-            slot.run.should_stop = True
+            slot.run._must_stop = True
             stop()
 
     async def _report(self) -> None:
@@ -322,21 +332,40 @@ class Slots:
                 if slot.run.run_id in must_stop:
                     self._stop(slot)
                 else:
-                    slot.renewed = sent
+                    self._note_renewal(slot, sent)
+            await self._note_long_waits(slots)
+
+    def _note_renewal(self, slot: _Slot, sent: float) -> None:
+        slot.renewed = sent
+        slot.run._must_end_by = sent + self._lease - self._margin / 5
+        if slot.run._on_renewal:
+            slot.run._on_renewal()
+
+    async def _note_long_waits(self, slots: list[_Slot]) -> None:
+        changed: dict[str | None, list[_Slot]] = {}
+        for slot in slots:
+            ask = slot.run._why_waiting
+            reason = ask() if ask and time.monotonic() - slot.started > _LONG_WAIT else None
+            if reason != slot.noted_wait:
+                changed.setdefault(reason, []).append(slot)
+        for reason, alike in changed.items():
+            with contextlib.suppress(Error):  # it is tried again after the next heartbeat
+                await self._store.note_waiting([slot.run.run_id for slot in alike], reason and self._log.redact(reason))
+                for slot in alike:
+                    slot.noted_wait = reason
 
     async def _enforce_deadlines(self) -> None:
-        """Stop work whose lease is about to end, and stop waiting for work that does not stop."""
-        margin = min(self._lease / 5, 2.5)  # once the lease has ended, another runner may start the same job
+        """Stop work whose lease is about to end, and take the worker from work that does not stop."""
         while await self._occupied.wait():
-            await asyncio.sleep(min(margin / 2, 0.5))
+            await asyncio.sleep(min(self._margin / 2, 0.5))
             now = time.monotonic()
             if self._store.is_pooled and self._unanswered_since:
                 running = [run_id for run_id, slot in self._held.items() if slot.run.kind == "sql" and slot.stop]
                 for run_id in self._throttle.surplus(now - self._unanswered_since, running):
                     self._stop(self._held[run_id], POOL_FULL)
             for slot in list(self._held.values()):
-                if slot.stop and now - slot.renewed > self._lease - margin:
+                if slot.stop and now - slot.renewed > self._lease - self._margin:
                     self._log.warning("lease_lost", job=job_label(slot.run), run_id=slot.run.run_id)
                     self._stop(slot, _CUT_OFF_IN_POOL if self._store.is_pooled else _CUT_OFF)
-                elif slot.stopping_since is not None and now - slot.stopping_since > self.stuck.patience:
-                    self._ended(slot.run, self.stuck.add(slot.run))
+                elif now - (slot.stopping_since or now) > self.stuck.patience and self.stuck.add(slot.run):
+                    self._on_free()

@@ -56,7 +56,10 @@ class Store(Protocol):
         """The seconds that the runner may sleep."""
 
     async def heartbeat(self, run_ids: Sequence[int]) -> list[int]:
-        """Renew leases. Returns the runs that must stop."""
+        """Renew leases. Returns the runs that must stop, whose leases last until they have."""
+
+    async def note_waiting(self, run_ids: Sequence[int], reason: str | None) -> None:
+        """Say why the commands of these runs cannot start, or with None that they have."""
 
     async def finish(self, results: Sequence[tuple[int, Outcome]]) -> Report:
         """Report outcomes by run id."""

@@ -11,8 +11,9 @@ from typing import Any
 import psycopg
 from psycopg import sql
 from psycopg.rows import class_row
+from psycopg.types.json import set_json_loads
 
-from pgwake import connection
+from pgwake import connection, exact_json
 from pgwake.errors import Error
 from pgwake.kinds import handler_registry
 from pgwake.kinds.handler_registry import Handler
@@ -33,7 +34,7 @@ _KINDS_DUE = "select distinct kind from wake.due where kind <> 'wake.alert' orde
 _RUNNER = "pgwake.testing"
 
 
-@dataclass(slots=True)
+@dataclass
 class EndedRun(Run):
     """A run, with how it ended."""
 
@@ -83,6 +84,7 @@ class Wake:
         runs: list[EndedRun] = []
         with self._connect() as conn, handler_registry.replaceable() as replacements:
             replacements |= handlers
+            set_json_loads(lambda data: exact_json.loads(data if isinstance(data, str) else data.decode()), conn)
             while len(runs) < MOST_RUNS:
                 [(last_run_id,)] = conn.execute("select coalesce(max(id), 0) from wake.history")
                 run_once(

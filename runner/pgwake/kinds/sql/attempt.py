@@ -89,6 +89,8 @@ class Attempt:
         self.transcript = Transcript()
         self.may_have_effects = False
         """False as long as closing the connection would undo all that the command has done."""
+        self.has_committed_rows = False
+        """A statement outside a transaction has ended, and may have written rows that no rollback undoes."""
 
         self._run = run
         self._login = login
@@ -133,9 +135,14 @@ class Attempt:
         if not shared:
             await session.query(b"set " + b"; set ".join(self._settings()))
         self.may_have_effects = True
+        has_written = False
         for statement in statements:
             session.send(statement.text.encode(), self.transcript.result, drop_rows=True)
             await session.wait()
+            is_rollback = statement.controls_transaction and statement.head[0] in ("rollback", "abort")
+            has_written = not is_rollback and (has_written or statement.may_write_rows)
+            if not session.in_transaction or statement.head[0] in ("commit", "end"):
+                self.has_committed_rows |= has_written
         if session.in_transaction:
             raise Error("the command left a transaction open, so that was rolled back. End it with COMMIT.")
         output = self.output

@@ -16,14 +16,26 @@ from pgwake.kinds.base import TaskKind, read_command
 from pgwake.kinds.sql import needs
 from pgwake.kinds.sql.attempt import Attempt
 from pgwake.kinds.sql.logins import Logins
-from pgwake.kinds.sql.owners import POOL_IS_BUSY, Login, is_from_pooler
+from pgwake.kinds.sql.owners import NEVER_SENT, Login, is_from_pooler
 from pgwake.kinds.sql.transcript import describe
 from pgwake.run import STOPPED, Outcome, Run
 
-_LEAVES_NO_SESSION_STATE = ("vacuum", "analyze", "analyse", "reindex", "cluster")
 _BURST_JOBS, _BURST_SECONDS = 50, 0.2
 """So many jobs that end within so short a time are a burst."""
 _STOPPED_WAITING = f"{STOPPED}\nThe command never started: it was waiting for a connection."
+_NO_RETRY = (
+    "the command ran outside a transaction, and a retry would repeat the statements that it had already committed. "
+    "If that is safe, set args.transaction to false"
+)
+
+
+def _failure(args: dict[str, Any], attempt: Attempt, error: str, output: str | None) -> Outcome:
+    """Whoever sets args.transaction to false has chosen to have statements repeated."""
+    if attempt.has_committed_rows and args.get("transaction") is not False:
+        return Outcome(
+            error=f"{error}\nThere is no retry, since {_NO_RETRY}.", output=output, no_retry_because=_NO_RETRY
+        )
+    return Outcome(error=error, output=output, rolled_back=not attempt.may_have_effects)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,12 +59,15 @@ class Sql(TaskKind):
         args = run.args if isinstance(run.args, dict) else {}
         refused = False
         while True:
+            run._why_waiting = lambda: self._logins.shortages.get(run.owner)
             try:
                 login = await self._logins.take(run.owner, run.job_id, fresh=args.get("session") == "fresh")
             except asyncio.CancelledError:
                 return Outcome(error=_STOPPED_WAITING, rolled_back=True)
             except Error as error:
                 return Outcome(error=str(error), rolled_back=True)
+            finally:
+                run._why_waiting = None
             ending = await self._execute_on(login, run, args, refused)
             if isinstance(ending, Outcome):
                 return ending
@@ -74,18 +89,18 @@ class Sql(TaskKind):
                 message = str(error)
             except psycopg.Error as error:
                 has_started = attempt.transcript.results or attempt.may_have_effects
-                if not has_started and is_from_pooler(error) and POOL_IS_BUSY.search(str(error)):
+                if not has_started and is_from_pooler(error) and NEVER_SENT.search(str(error)):
                     session.close()
                     return _Again(refused)
                 message = STOPPED if attempt.met_backstop(error) else describe(error)
             output = attempt.output
             await attempt.reset()
-            return Outcome(error=message, output=output, rolled_back=not attempt.may_have_effects)
+            return _failure(args, attempt, message, output)
         except asyncio.CancelledError:
             with contextlib.suppress(asyncio.CancelledError):  # a runner that is out of time cancels a second time
                 await session.cancel()
             session.close()  # which also ends a command that catches the cancel
-            return Outcome(error=STOPPED, output=attempt.output, rolled_back=not attempt.may_have_effects)
+            return _failure(args, attempt, STOPPED, attempt.output)
         except BaseException:
             session.close()
             raise
@@ -131,9 +146,7 @@ class Sql(TaskKind):
         self, login: Login, attempt: Attempt, script: needs.Script, reason: str
     ) -> Outcome:
         shared = await self._logins.is_shared(login)
-        is_maintenance = all(
-            each.head[0] in _LEAVES_NO_SESSION_STATE or "index" in each.head[1:3] for each in script.statements
-        )
+        is_maintenance = all(each.is_maintenance for each in script.statements)
         # Even maintenance needs the session to itself if it runs under SET ROLE.
         if shared and (login.trusted_role or not is_maintenance):
             raise Error(

@@ -12,7 +12,7 @@ import psycopg
 from pgwake import pooler
 from pgwake.connection import Parameters
 from pgwake.errors import ConnectionFailed, Error
-from pgwake.kinds.sql.owners import Login, Owners
+from pgwake.kinds.sql.owners import Login, Owners, UnexplainedRefusal
 
 REUSE_SECONDS = 5.0
 """How long after a login it may be given a new job. Changed role and database settings reach jobs within this time."""
@@ -22,6 +22,8 @@ REFUSED_SECONDS = 1.0
 """How long an owner's logins must be refused to count as a shortage."""
 UNANSWERED_SECONDS = 3.0
 """The same for a login that gets no answer, which is how a pooler with no free server connection behaves."""
+UNEXPLAINED_SECONDS = 60.0
+"""How long a job waits while logins fail for a reason that is known neither as a shortage nor as a mistake."""
 
 _NO_ANSWER = "the login has had no answer; a pooler may have no server connection free"
 
@@ -35,6 +37,8 @@ class _Line:
 
     length: int = 0
     refusal: str | None = None
+    unexplained_since: float | None = None
+    """When the unexplained refusals in a row began, by `time.monotonic`."""
     needs_place: bool = False
     """The first in line may not log in, because the runner already has as many sessions as it is allowed."""
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -157,6 +161,7 @@ class Logins(Owners):
             self._lines[owner] = _Line()
         line = self._lines[owner]
         line.length += 1
+        began = time.monotonic()
         loop = asyncio.get_running_loop()
         timers = [
             loop.call_later(REFUSED_SECONDS, lambda: self._report(owner, line.refusal)),
@@ -171,7 +176,7 @@ class Logins(Owners):
                     return login
             # After a refusal the jobs go one at a time, so that a full server is not flooded with logins.
             async with line.turn:
-                return await self._keep_trying(owner, job_id, fresh, line)
+                return await self._keep_trying(owner, job_id, fresh, line, began)
         finally:
             for timer in timers:
                 timer.cancel()
@@ -192,7 +197,7 @@ class Logins(Owners):
                         return login
         return None
 
-    async def _keep_trying(self, owner: str, job_id: int, fresh: bool, line: _Line) -> Login:
+    async def _keep_trying(self, owner: str, job_id: int, fresh: bool, line: _Line, began: float) -> Login:
         pause = 0.01  # the backend of a login that was just closed needs a moment to exit
         while True:
             line.returned.clear()
@@ -205,6 +210,8 @@ class Logins(Owners):
                 continue
             if login := (None if fresh else self._reuse(owner, job_id)) or await self._try_login(owner, line):
                 return login
+            if line.unexplained_since and time.monotonic() - max(began, line.unexplained_since) > UNEXPLAINED_SECONDS:
+                raise self._failure(owner, f"for {UNEXPLAINED_SECONDS:g} seconds, {line.refusal}")
             self._close_oldest_idle()  # it may hold the very connection that is missing
             if owner in self.shortages:
                 self.on_waiting()
@@ -223,7 +230,10 @@ class Logins(Owners):
             login = await self.log_in(owner)
         except ConnectionFailed as error:
             line.refusal = str(error)
+            is_unexplained = isinstance(error, UnexplainedRefusal)
+            line.unexplained_since = (line.unexplained_since or time.monotonic()) if is_unexplained else None
             return None
+        line.unexplained_since = None
         asyncio.get_running_loop().call_later(login.opened + REUSE_SECONDS - time.monotonic(), self._close_idle, login)
         return login
 

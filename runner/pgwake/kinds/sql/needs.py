@@ -24,10 +24,12 @@ _NEVER_IN_A_TRANSACTION = re.compile(
     r"|(?:create (?:unique )?index|drop index|reindex (?:\( [^)]*\) )?(?:index|table)) (concurrently) "
     r"|(reindex) (?:\( [^)]*\) )?(?:schema|database|system)(?: |$)"
     r"|(cluster)(?: verbose)?$"
+    r"|(repack)(?: \( [^)]*\))?(?: using index)?$"
+    r"|repack \( (?:[^)]* )?(concurrently) (?!false|off|0)"
     r"|alter database \S+ (set tablespace) "
     rf"|alter table .* detach partition {_NAME} (concurrently)$"
 )
-_MAY_BE_REFUSED = ("call", "do", "vacuum", "reindex", "cluster", "discard", "create", "alter", "drop")
+_MAY_BE_REFUSED = ("call", "do", "vacuum", "reindex", "cluster", "repack", "discard", "create", "alter", "drop")
 _BEFORE_A_STATEMENT = (";", "begin", "then", "else", "loop")
 _MOST_NESTING = 8
 _MOST_PROCEDURES = 100

@@ -14,22 +14,32 @@ from pgwake.errors import ConnectionFailed, Error, from_database, printable
 from pgwake.kinds.sql import role_settings
 from pgwake.kinds.sql.session import Session
 
-POOL_IS_BUSY = re.compile("query_wait_timeout|unable to check out connection")
-"""What PgBouncer and Supavisor say when no server connection came free for a message, which they then never sent."""
+NEVER_SENT = re.compile("query_wait_timeout|unable to check out connection|server login has been failing")
+"""What PgBouncer and Supavisor say when they had no server connection for a message, which they then never sent."""
 
-# libpq gives no SQLSTATE for a failed login, so the message must tell a passing shortage from a mistake in the set-up.
-_WORTH_WAITING_FOR = re.compile(
+# libpq gives no SQLSTATE for a failed login, so the message must tell what sort it is. Jobs wait out a shortage, and
+# fail at once on a mistake in the set-up. A message that is neither, as in another language, gets a limited wait.
+_SHORTAGE = re.compile(
     "too many (clients|connections)|connection slots are reserved"  # PostgreSQL
-    "|no more connections allowed|client connections exceeded"  # PgBouncer
-    "|max (clients|client connections|proxy connections) reached"  # Supavisor
+    "|no more connections allowed|client connections exceeded|query_wait_timeout"  # PgBouncer
+    "|max (clients|client connections|proxy connections) reached|unable to check out connection"  # Supavisor
     "|Resource temporarily unavailable"  # a Unix socket whose queue of waiting connections is full
     "|the database system is|Connection refused|No such file or directory|server closed the connection"  # a restart
-    "|terminating connection|timeout expired|^the password command |" + POOL_IS_BUSY.pattern,
+    "|terminating connection|timeout expired|^the password command ",
+    re.IGNORECASE,
+)
+_MISTAKE = re.compile(
+    r"authentication failed|no password supplied|role \".*\" (does not exist|is not permitted to log in)|pg_hba\.conf"
+    "|permission denied for database|no such (user|database)|tenant or user not found",
     re.IGNORECASE,
 )
 
 # Makes a backend notice that its runner was killed. A server on Windows refuses it.
 _WATCH_CLIENT = b"client_connection_check_interval = 500"
+
+
+class UnexplainedRefusal(ConnectionFailed):
+    """A login failed for a reason that may pass, or may not."""
 
 
 def is_from_pooler(error: psycopg.Error) -> bool:
@@ -86,12 +96,15 @@ class Owners:
         except Error as error:
             self.on_login(owner, str(error))
             raise
-        if _WORTH_WAITING_FOR.search(reason):
+        if _SHORTAGE.search(reason):
             raise ConnectionFailed(reason)
         self.on_login(owner, reason.removeprefix("cannot connect to PostgreSQL: "))
+        raise self._failure(owner, reason) if _MISTAKE.search(reason) else UnexplainedRefusal(reason)
+
+    def _failure(self, owner: str, reason: str) -> Error:
         if self._role_to_log_in(owner) != owner:
-            raise Error(f"cannot log in as the runner's own role, for the trusted owner {owner!r}: {reason}")
-        raise Error(
+            return Error(f"cannot log in as the runner's own role, for the trusted owner {owner!r}: {reason}")
+        return Error(
             f"cannot log in as the job's owner {owner!r}: {reason}. Give that role LOGIN, and its "
             "password in the runner's ~/.pgpass or PGPASSFILE; or change the job's owner."
         )

@@ -18,6 +18,7 @@ _TOKENS = {
     True: re.compile(_TOKEN % "'(?:[^']++|'')*+'?", re.VERBOSE | re.DOTALL | re.ASCII),
     False: re.compile(_TOKEN % _ESCAPED, re.VERBOSE | re.DOTALL | re.ASCII),
 }
+_SAFE_TO_REPEAT = ("set", "reset", "show", "discard", "lock", "savepoint", "release", "checkpoint", "refresh")
 _COMMENT_MARKS = re.compile(r"/\*|\*/")
 
 
@@ -32,6 +33,19 @@ class Statement(NamedTuple):
         if first == "rollback":
             return "to" not in self.head[1:3]
         return first in ("begin", "start", "commit", "end", "abort") or self.head[:2] == ("prepare", "transaction")
+
+    @property
+    def is_maintenance(self) -> bool:
+        """It changes no row, and leaves nothing in its session."""
+        is_about_index = self.head[0] in ("create", "drop", "alter") and "index" in self.head[1:3]
+        return is_about_index or self.head[0] in ("vacuum", "analyze", "analyse", "reindex", "cluster", "repack")
+
+    @property
+    def may_write_rows(self) -> bool:
+        """Running it a second time might then change data again."""
+        if self.head[0] == "select":
+            return bool(re.search(r"\(|\binto\b", self.text, re.IGNORECASE))
+        return not (self.is_maintenance or self.controls_transaction or self.head[0] in _SAFE_TO_REPEAT)
 
 
 def tokens(script: str, standard_strings: bool) -> Iterator[tuple[str, int, int]]:

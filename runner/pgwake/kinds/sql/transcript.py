@@ -1,11 +1,16 @@
 """What history keeps of a SQL command: its notices, its command tags and its error."""
 
+import re
 from collections import deque
 
 import psycopg
 from psycopg.pq.abc import PGresult
 
+from pgwake.errors import quotes_a_row
+
 _MOST_CHARACTERS = 8000
+# In an error's context, COPY and the JSON parser quote their input after its position.
+_INPUT_LINE = re.compile(r"(?m)^((?:COPY |.*JSON)[^:\n]*, \w+ \d+[^:\n]*):(?s:.*)")
 
 
 def _cut(text: str) -> str:
@@ -16,7 +21,9 @@ def describe(error: psycopg.Error) -> str:
     report = error.diag
     message = _cut(str(error).strip())
     lines = [f"{message} (SQLSTATE {error.sqlstate})" if error.sqlstate else message]
-    for label, text in (("DETAIL", report.message_detail), ("HINT", report.message_hint), ("CONTEXT", report.context)):
+    detail = None if quotes_a_row(error.sqlstate or "") else report.message_detail
+    context = _INPUT_LINE.sub(r"\1", report.context or "")
+    for label, text in (("DETAIL", detail), ("HINT", report.message_hint), ("CONTEXT", context)):
         if text:
             lines.append(f"{label}: {_cut(text)}")
     return "\n".join(lines)
