@@ -16,7 +16,7 @@ begin
   code := translate(code, '"', '');
   return array(
     select unnest(known)
-    union select lower(found[1]) from regexp_matches(code, E'[[:alpha:]_][\\w$]*(?:\\.[\\w$]+)+', 'g') found
+    union select lower(word[1]) from regexp_matches(code, E'[[:alpha:]_][\\w$]*(?:\\.[\\w$]+)+', 'g') word
     union select '*' where code ~* E'\\mexecute\\M|set_config\\s*\\((?!\\s*''[\\w$.]+''\\s*,)');
 end
 $$;

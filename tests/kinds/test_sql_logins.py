@@ -153,7 +153,7 @@ async def test_the_password_command_is_asked_at_each_login_of_the_runners_role_a
         assert await jobs.show("session_user", owner=owner) == owner
 
     assert (tmp_path / "asked").read_text() == "\n" * 2
-    assert command.redact("first-token, then sécond token") == "***, then ***"
+    assert command.recent() == ["first-token", "sécond token"]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pgwake import exact_json
 from pgwake.errors import Error
 
 _MEGABYTE = 1024 * 1024
@@ -111,7 +112,7 @@ def _job(name: str, table: object, folder: Path) -> dict[str, Any]:
 def _read(path: Path) -> JobsFile:
     text = _text(path, megabytes=10) + "\n"  # so that a mistake on the last line has a line number too
     try:
-        document = tomllib.loads(text)
+        document = tomllib.loads(text, parse_float=exact_json.number)
     except ValueError as error:  # a TOMLDecodeError, or a number with thousands of digits
         raise _syntax_error(text, str(error)) from None
 

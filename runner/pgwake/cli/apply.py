@@ -8,6 +8,7 @@ import click
 import psycopg
 from psycopg.types.json import Jsonb
 
+from pgwake import exact_json
 from pgwake.cli import _jobs_file, _query
 from pgwake.cli._options import dsn_option, json_option
 from pgwake.errors import ConnectionFailed, Error, from_database, printable
@@ -27,7 +28,9 @@ def _sync(file: Path, dsn: str | None, dry_run: bool) -> list[_query.Row]:
         with _query.transaction(dsn) as conn:
             # Under a stricter default, the second of two deploys would fail instead of taking its turn.
             conn.execute("set transaction isolation level read committed")
-            return _query.rows(conn, "select * from wake.sync(%s, %s, %s)", source, Jsonb(jobs), dry_run)
+            return _query.rows(
+                conn, "select * from wake.sync(%s, %s, %s)", source, Jsonb(jobs, exact_json.dumps), dry_run
+            )
     except psycopg.Error as error:
         cause = from_database(error)
         # If the connection broke, the COMMIT may have gone through.

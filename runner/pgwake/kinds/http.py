@@ -33,12 +33,8 @@ def _retry_after(headers: httpx.Headers) -> float | None:
     value = headers.get("Retry-After", "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
         return min(float(value), 1e9)
-    until = _date(value)
-    return (
-        None
-        if until is None
-        else max((until - (_date(headers.get("Date", "")) or datetime.now(UTC))).total_seconds(), 0)
-    )
+    until, now = _date(value), _date(headers.get("Date", "")) or datetime.now(UTC)
+    return None if until is None else max((until - now).total_seconds(), 0)
 
 
 def _date(text: str) -> datetime | None:

@@ -34,15 +34,6 @@ def is_inherited(name: str, value: str) -> bool:
     return not (_CREDENTIAL_NAME.match(name) or _CREDENTIAL_VALUE.search(value))
 
 
-def _close_lifelines() -> None:
-    """A process that a handler forks must not hold these open, or jobs would outlive a runner that is killed."""
-    while _lifelines:
-        os.close(_lifelines.pop())
-
-
-os.register_at_fork(after_in_child=_close_lifelines)
-
-
 class _Tail:
     """Reads a pipe, and keeps the end of what came through it."""
 

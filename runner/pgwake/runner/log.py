@@ -7,7 +7,7 @@ formatters make a line of each. `log_handlers` has the places where the lines go
 import json
 import logging
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -81,16 +81,21 @@ class Log:
     """Takes passwords out of events, and gives them to a handler."""
 
     def __init__(
-        self, handler: logging.Handler, secrets: Callable[[], Iterable[str]] = tuple, names: Sequence[str] = ()
+        self,
+        handler: logging.Handler,
+        secrets: Sequence[str] = (),
+        changing_secrets: Callable[[], list[str]] = list,
+        names: Sequence[str] = (),
     ) -> None:
-        """`secrets` can change while the runner runs. `names` are public, so a secret among them is not masked."""
+        """`names` stand in the log anyway, so masking a secret that is part of one would give it away."""
         self._handler = handler
         self._secrets = secrets
+        self._changing_secrets = changing_secrets
         self._names = names
 
     def about(self, database: str) -> "Log":
         """The same log, with the database as the first field of each line."""
-        return Log(_Naming(self._handler, database), self._secrets, [*self._names, database])
+        return Log(_Naming(self._handler, database), self._secrets, self._changing_secrets, [*self._names, database])
 
     def info(self, event: str, **fields: object) -> None:
         self._handler.handle(new_record(logging.INFO, event, Batch([self._redacted(fields)])))
@@ -120,7 +125,8 @@ class Log:
         }
 
     def redact(self, text: str) -> str:
-        return without_passwords(mask(text, self._secrets(), self._names)[:_READ_OF_A_MESSAGE])[:_SHOWN_OF_A_MESSAGE]
+        text = mask(text, [*self._secrets, *self._changing_secrets()], self._names)
+        return without_passwords(text[:_READ_OF_A_MESSAGE])[:_SHOWN_OF_A_MESSAGE]
 
 
 def _time(record: logging.LogRecord) -> str:

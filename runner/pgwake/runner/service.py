@@ -103,8 +103,7 @@ def logging_to(handler: BackgroundHandler, dsn: str | None, options: Options) ->
     given = connection.parameters(dsn)
     public = [given.get(key) or os.environ.get(variable, "") for key, variable in _NAMES_IN_MESSAGES.items()]
     try:
-        fixed = secrets(dsn, options)
-        yield Log(handler, lambda: fixed + (command.recent() if command else []), [*public, *options.trust_owners])
+        yield Log(handler, secrets(dsn, options), command.recent if command else list, [*public, *options.trust_owners])
     finally:
         handler.end(must_end_by)
 
