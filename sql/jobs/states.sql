@@ -19,7 +19,8 @@
 --   _flow           'recurring' or 'one-off', if the job is in a flow
 --   _declared_flow  which of those wake.schedule or wake.enqueue has asked for, until the step is linked
 --   _linked_as      a hash of the value of "after" for which the step has been linked to its parents
---   _pass_at        the scheduled_for of the pass in which a recurring step was last made due
+--   _pass_at        the scheduled_for of the pass in which a recurring step was last made due. An alert's delivery
+--                   has its message's scheduled_for here
 --   _held_by_pass   a root's own occurrence is over, but its pass is not, so it may not start again yet
 --
 --   _delay          how long after next_due_at the job's spread starts it
