@@ -17,7 +17,11 @@ call wake._pin_plans('_ahead_of_all');
 
 -- Has a message delivered, and returns the delivery's id. An earlier delivery that has not succeeded is used again.
 -- So a receiver that is down makes one failing job, not one for each check.
-create or replace function wake._deliver(alert wake.jobs, message jsonb, earlier_id bigint, due_by timestamptz)
+--
+-- A run's idempotency key is made of its job's id and its scheduled_for. So _pass_at gives each message a scheduled_for
+-- of its own, whatever its place in the lane. A message that is sent again unchanged keeps it, unless it is a new test.
+create or replace function wake._deliver(alert wake.jobs, message jsonb, earlier_id bigint, due_by timestamptz,
+  is_test boolean)
 returns bigint
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -30,6 +34,8 @@ begin
   update wake.jobs
   set (kind, command, args, queue, owner, timeout)
     = (delivery.kind, delivery.command, delivery.args, delivery.queue, delivery.owner, delivery.timeout),
+      _pass_at = case when args = delivery.args and _pass_at is not null and not is_test then _pass_at
+                      else greatest(wake.now(), _pass_at + interval '1 microsecond') end,
       _written_in = pg_current_xact_id()
   where id = earlier_id and status in ('pending', 'failed', 'cancelled')
   returning id into delivery_id;
@@ -38,6 +44,7 @@ begin
     values (delivery.kind, delivery.command, delivery.args, delivery.queue, delivery.owner, delivery.timeout,
             delivery.max_retries, at)
     returning id into delivery_id;
+    update wake.jobs set _pass_at = wake.now() where id = delivery_id;  -- an insert clears the hidden columns
   end if;
   outer_mark := wake._end_own_write(outer_mark);
   update wake.jobs set execute_at = at where id = delivery_id and execute_at is null;  -- an ordinary requeue
@@ -73,7 +80,7 @@ begin
   state := wake._gather_news(alert, state, wake.now());
   message := wake._news_message(alert.id);
   if message is not null then
-    state.delivery_id := wake._deliver(alert, message, state.delivery_id, due_by);
+    state.delivery_id := wake._deliver(alert, message, state.delivery_id, due_by, is_test => false);
   else
     delete from wake.jobs where id = state.delivery_id;  -- the alert has been changed, and no longer covers its news
     state.delivery_id := null;
