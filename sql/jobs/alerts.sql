@@ -11,12 +11,48 @@ return '{paused,triggers_disabled,sequence_behind,broken_flow,invalid_schedule,u
 -- The codes that an alert can tell of.
 create or replace function wake._news_codes() returns text[]
 language sql immutable
-return wake._problem_codes() || 'gave_up'::text;
+return wake._problem_codes() || '{gave_up,skipped}'::text[];
 
 create or replace function wake._alert_codes(alert wake.jobs) returns text[]
 language sql stable
 return case when jsonb_typeof(alert.args -> 'problems') = 'array'
             then array(select jsonb_array_elements_text(alert.args -> 'problems')) else wake._news_codes() end;
+
+-- The HTTP body that an alert's args give in place of the usual one. NULL if they give none.
+create or replace function wake._own_body(alert wake.jobs) returns jsonb
+language sql immutable
+return case when alert.args ->> 'kind' = 'http' then nullif(alert.args #> '{args,body}', 'null') end;
+
+-- A JSON value with {text} replaced in each of its strings. Keys stay as they are.
+create or replace function wake._with_text(template jsonb, words text) returns jsonb
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return case jsonb_typeof(template)
+    when 'string' then to_jsonb(replace(template #>> '{}', '{text}', words))
+    when 'array' then (select coalesce(jsonb_agg(wake._with_text(e.value, words) order by e.ordinality), '[]')
+                       from jsonb_array_elements(template) with ordinality e)
+    when 'object' then (select coalesce(jsonb_object_agg(e.key, wake._with_text(e.value, words)), '{}')
+                        from jsonb_each(template) e)
+    else template end;
+end
+$$;
+
+-- A body that is one string is sent as it is. If its Content-Type makes it JSON or a form, the text is escaped to suit.
+create or replace function wake._text_for_body(args jsonb, words text) returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  content_type text;
+begin
+  if jsonb_typeof(args -> 'body') = 'string' and jsonb_typeof(args -> 'headers') = 'object' then
+    content_type := (select max(lower(h.value collate "C")) from jsonb_each_text(args -> 'headers') h
+                     where lower(h.key collate "C") = 'content-type');
+  end if;
+  return case when content_type like '%json%' then left(substr(to_json(words)::text, 2), -1)
+              when content_type like '%x-www-form-urlencoded%'
+                then regexp_replace(encode(convert_to(words, 'UTF8'), 'hex'), '..', E'%\\&', 'g')
+              else words end;
+end
+$$;
 
 -- The one-off that would deliver a message. Each kind gets the message in the way that it takes any input.
 -- It has no retries, because the next check tries again, with the news that has come in meanwhile.
@@ -24,12 +60,16 @@ create or replace function wake._delivery(alert wake.jobs, message jsonb) return
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   delivery wake.jobs := alert;
+  args jsonb := coalesce(alert.args -> 'args', '{}');
+  words text := coalesce(message ->> 'text', '');
 begin
   delivery.kind := alert.args ->> 'kind';
-  delivery.args := coalesce(alert.args -> 'args', '{}')
-    || case delivery.kind when 'http' then jsonb_build_object('body', message)
-                          when 'shell' then jsonb_build_object('stdin', (message ->> 'text') || E'\n')
-                          else jsonb_build_object('alert', message) end;
+  delivery.args := args || case delivery.kind
+    when 'http' then jsonb_build_object(
+      'body', coalesce(wake._with_text(wake._own_body(alert), wake._text_for_body(args, words)), message))
+    when 'shell' then jsonb_build_object(
+      'stdin', coalesce(wake._with_text(nullif(args -> 'stdin', 'null'), words), to_jsonb(words || E'\n')))
+    else jsonb_build_object('alert', message) end;
   -- A delivery that hangs would hold back all later news. But wake.work runs no job that has a timeout.
   delivery.timeout := case when delivery.kind <> 'sql' then interval '1 minute' end;
   delivery.max_retries := 0;

@@ -48,7 +48,7 @@ begin
 
   insert into wake._alerts (alert_id, events_since) values (alert.id, alert.created_at) on conflict do nothing;
   job_id := wake._deliver(
-    alert, wake._message(format('This is a test of alert %s.', wake._inert(alert.name)), '[]', '[]'),
+    alert, wake._message(format('This is a test of alert %s.', wake._inert(alert.name, 200)), '[]', '[]'),
     (select a.test_id from wake._alerts a where a.alert_id = alert.id for update), null, is_test => true);
   update wake._alerts set test_id = job_id where alert_id = alert.id;
 

@@ -71,14 +71,14 @@ begin
   if delivery.status = 'running' or (not found and exists (select from wake.jobs where id = state.delivery_id)) then
     return format('job %s is still delivering the last message', state.delivery_id);
   elsif delivery.status = 'succeeded' then
-    delete from wake._alert_items where alert_id = alert.id and not is_present;
+    update wake._alert_items set outcome = null where alert_id = alert.id and outcome is not null;
     update wake._alert_items set is_untold = false, told_at = coalesce(delivery.last_succeeded_at, wake.now())
     where alert_id = alert.id and is_untold;
     state.delivery_id := null;
   end if;
 
   state := wake._gather_news(alert, state, wake.now());
-  message := wake._news_message(alert.id);
+  message := wake._news_message(alert);
   if message is not null then
     state.delivery_id := wake._deliver(alert, message, state.delivery_id, due_by, is_test => false);
   else

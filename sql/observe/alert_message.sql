@@ -1,29 +1,64 @@
 -- An alert's news as a message: JSON with a text for people, and the lists "new" and "resolved".
 
--- Users' text for a chat or a mail. It stands on one line between backticks, and cannot close them. Slack's own
--- characters are escaped, and an at sign is parted from the word after it, so that it mentions nobody.
-create or replace function wake._inert(value text) returns text
+-- Users' text for a chat or a mail, cut to a width. It stands on one line between backticks, and cannot close them.
+-- Slack's own characters are escaped. An at sign is parted from the word after it, so that it mentions nobody, and a
+-- Markdown link from its address, for a service that gives backticks no meaning.
+create or replace function wake._inert(value text, width int) returns text
 language sql stable
 return '`' || regexp_replace(regexp_replace(
-    replace(replace(replace(replace(replace(value, E'\\"', '"'), '&', '&amp;'), '<', '&lt;'), '>', '&gt;'), '`', ''''),
-    E'[\\x01-\\x1f\\x7f]', ' ', 'g'), E'(?<![[:alnum:]])@(?!daily'')(?=\\w)', '@ ', 'g') || '`';
+    replace(replace(replace(replace(replace(replace(
+      left(value, width), E'\\"', '"'), '&', '&amp;'), '<', '&lt;'), '>', '&gt;'), '`', ''''), '](', '] ('),
+    E'[\\x01-\\x1f\\x7f]', ' ', 'g'), E'(?<![[:alnum:]])@(?!daily'')(?=\\w)', '@ ', 'g')
+  || case when length(value) > width then '...`' else '`' end;
 
-create or replace function wake._subject_in_words(item wake._alert_items) returns text
+create or replace function wake._subject_in_words(item wake._alert_items, width int) returns text
 language sql stable
 return case when item.job_id is null then 'the database'
-            when item.job_name is not null then 'job ' || wake._inert(item.job_name)
-            else coalesce((select 'the delivery of alert ' || wake._inert(j.name) || ', '
+            when item.job_name is not null then 'job ' || wake._inert(item.job_name, width)
+            else coalesce((select 'the delivery of alert ' || wake._inert(j.name, width) || ', '
                            from wake._alerts a join wake.jobs j on j.id = a.alert_id
                            where item.job_id in (a.delivery_id, a.test_id) limit 1), '')
                  || 'job ' || item.job_id::text end;
 
--- One of the two lists, with 100 entries at most, and its part of the text, with five. Each code gets its turn, so
--- that a flood of one hides no other. The text leaves out that a job gave up where it says that the job is failing.
-create or replace function wake._news_section(alert_id bigint, is_new boolean, out entries jsonb, out lines text)
+-- An item's part of the text.
+create or replace function wake._item_in_words(item wake._alert_items, is_new boolean, width int) returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  if not is_new then
+    return concat('- ', item.outcome, ': ', wake._subject_in_words(item, width), ' (', item.problem, ')',
+                  ': ' || wake._outcome_in_words(item));
+  end if;
+  return concat('- ', item.problem, ': ', wake._subject_in_words(item, width),
+                case when not item.is_present then format(' (%s since)', item.outcome)
+                     when item.settles_after is not null then ' (it has come back)' end,
+                E'\n  ' || wake._inert(item.detail, width),
+                case when item.is_present then E'\n  Fix: ' || wake._inert(item.hint, width) end);
+end
+$$;
+
+-- An item's entry in a list. One that has ended without being mended says what happened, in place of its problem.
+create or replace function wake._item_as_entry(item wake._alert_items, is_new boolean) returns jsonb
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  what_happened text := case when not is_new then wake._outcome_in_words(item) end;
+begin
+  return jsonb_build_object(
+      'job_id', item.job_id, 'job_name', item.job_name, 'problem', item.problem,
+      'detail', coalesce(what_happened, item.detail, 'it is one of many jobs with this problem'),
+      'hint', coalesce(case when what_happened is null then item.hint end, format('select wake.why(%s);', item.job_id)))
+    || case when is_new then '{}' else jsonb_build_object('outcome', item.outcome) end;
+end
+$$;
+
+-- One of the two lists, with 100 entries at most, and its part of the text, which shows a few. Each code gets its turn,
+-- so that a flood of one hides no other. The text leaves out that a job gave up where it says that the job is failing.
+create or replace function wake._news_section(alert_id bigint, is_new boolean, shown int, width int,
+  out entries jsonb, out lines text)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
   total bigint;
+  all_mended boolean;
 begin
   with news as (
     select i as item, i.problem,
@@ -31,46 +66,48 @@ begin
              as is_repeat,
            row_number() over (partition by i.problem order by i.detail is null, i.job_id) as turn
     from wake._alert_items i
-    where i.alert_id = alert_id and case when is_new then i.is_untold else not i.is_present end),
+    where i.alert_id = alert_id and case when is_new then i.is_untold else i.outcome is not null end),
   ranked as (
-    select (item).*, item, is_repeat,
+    select item, is_repeat,
            row_number() over (order by is_repeat, turn, array_position(wake._news_codes(), news.problem)) as place
     from news)
-  select coalesce(jsonb_agg(jsonb_build_object(
-           'job_id', r.job_id, 'job_name', r.job_name, 'problem', r.problem,
-           'detail', coalesce(r.detail, 'it is one of many jobs with this problem'),
-           'hint', coalesce(r.hint, format('select wake.why(%s);', r.job_id)))
-           order by r.place) filter (where r.place <= 100), '[]'),
-         string_agg(case when not is_new then format('- mended: %s (%s)', wake._subject_in_words(r.item), r.problem)
-                         else concat('- ', r.problem, ': ', wake._subject_in_words(r.item),
-                                     case when not r.is_present then ' (mended since)' end,
-                                     E'\n  ' || wake._inert(r.detail),
-                                     case when r.is_present then E'\n  Fix: ' || wake._inert(r.hint) end) end,
-                    E'\n' order by r.place)
-           filter (where r.place <= 5 and not r.is_repeat),
-         count(*) filter (where not r.is_repeat)
-  into entries, lines, total
+  select coalesce(jsonb_agg(wake._item_as_entry(r.item, is_new) order by r.place) filter (where r.place <= 100), '[]'),
+         string_agg(wake._item_in_words(r.item, is_new, width), E'\n' order by r.place)
+           filter (where r.place <= shown and not r.is_repeat),
+         count(*) filter (where not r.is_repeat), bool_and((r.item).outcome = 'mended')
+  into entries, lines, total, all_mended
   from ranked r;
 
-  lines := format(case when is_new then '%s new %s:' else '%s resolved %s:' end, total,
+  lines := format(case when is_new then '%s new %s:' when all_mended then '%s resolved %s:'
+                       else '%s %s no longer listed:' end, total,
                   case when total = 1 then 'problem' else 'problems' end)
-    || E'\n' || lines || case when total > 5 then format(E'\n- and %s more', total - 5) else '' end;
+    || E'\n' || lines || case when total > shown then format(E'\n- and %s more', total - shown) else '' end;
 end
 $$;
 
 create or replace function wake._message(words text, new jsonb, resolved jsonb) returns jsonb
 language sql stable
-return jsonb_build_object('text', format(E'pgwake, in database %s\n%s', wake._inert(current_database()::text), words),
-                          'new', new, 'resolved', resolved);
+return jsonb_build_object(
+  'text', format(E'pgwake, in database %s\n%s', wake._inert(current_database()::text, 63), words),
+  'new', new, 'resolved', resolved);
 
--- NULL if there is no news.
-create or replace function wake._news_message(alert_id bigint) returns jsonb
+-- NULL if there is no news. Discord refuses a text of over 2,000 characters, and would do so at every check. So the
+-- text for a body of the alert's own is shortened until it has 1,800 bytes at most. The last size always fits.
+create or replace function wake._news_message(alert wake.jobs) returns jsonb
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-  new record := wake._news_section(alert_id, true);
-  resolved record := wake._news_section(alert_id, false);
+  size record;
+  new record;
+  resolved record;
+  message jsonb;
 begin
-  return case when num_nonnulls(new.lines, resolved.lines) > 0
-              then wake._message(concat_ws(E'\n', new.lines, resolved.lines), new.entries, resolved.entries) end;
+  for size in select * from (values (5, 2000), (5, 200), (3, 200), (1, 200), (1, 40)) s (shown, width) loop
+    new := wake._news_section(alert.id, true, size.shown, size.width);
+    resolved := wake._news_section(alert.id, false, size.shown, size.width);
+    exit when num_nonnulls(new.lines, resolved.lines) = 0;
+    message := wake._message(concat_ws(E'\n', new.lines, resolved.lines), new.entries, resolved.entries);
+    exit when wake._own_body(alert) is null or octet_length(message ->> 'text') <= 1800;
+  end loop;
+  return message;
 end
 $$;

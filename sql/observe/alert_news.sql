@@ -1,8 +1,15 @@
 -- What is news to an alert.
 --
 -- wake._alert_items has a row for each problem that an alert knows of. Its subject is the job's id as text, or '' for
--- the whole database. is_untold makes it news under "new". Not is_present makes it news under "resolved". It can be
--- both, if it came and went while the receiver was down. Once the news is delivered, resolved rows are deleted.
+-- the whole database.
+--
+--   is_present     the alert holds it to be still wrong
+--   is_untold      it is news under "new"
+--   outcome        how it ended, while that is news under "resolved". It is under both if it came and went untold
+--   replaced_by    for the outcome "replaced", the problem that the job has instead
+--   appeared_at    the check that found it, or found it again
+--   gone_at        the check that first found it gone. The row stays for a while, in case it comes back
+--   settles_after  once it has come back: how long it must stay away before the alert says that it has gone
 --
 -- wake._alerts has a row for each alert:
 --
@@ -17,12 +24,38 @@ create or replace function wake._most_items() returns int
 language sql immutable
 return 20000;
 
-create or replace function wake._alert_covers(alert wake.jobs, job_id bigint, job_name text) returns boolean
-language sql stable
-return job_id is null or coalesce(job_name, '') like alert.args ->> 'jobs';
+-- How long a problem that has come back must stay away, if it was away for this long: twice that, up to an hour, and
+-- ten checks more.
+create or replace function wake._settling_time(period interval, absence interval) returns interval
+language sql immutable
+return least(2 * absence, interval '1 hour') + 10 * period;
 
--- The problems that an alert covers now, without their words, and the jobs among these that have given up.
-create or replace function wake._covered_problems(alert wake.jobs, state wake._alerts, given_up bigint[],
+-- The steps that were skipped at their last turn because one of these jobs had failed, each with that job. A new pass
+-- resets the flow's own state, so this goes by events.
+create or replace function wake._skipped_behind(failing bigint[]) returns table (job_id bigint, failing_id bigint)
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return query
+  with recursive behind (id, last_executed_at, because_of, since) as (
+    select j.id, j.last_executed_at, j.id, j.last_succeeded_at from wake.jobs j
+    where j.id = any(failing) and j._flow is not null
+    union
+    select step.id, step.last_executed_at, b.because_of, b.since from behind b,
+    lateral (select l.step_id from wake._flow_links l where l.parent_id = b.id offset 0) link,
+    lateral (select j.id, j.last_executed_at from wake.jobs j
+             where j.id = link.step_id and j.enabled and j.run_when = 'succeeded' offset 0) step)
+  select b.id, min(b.because_of) from behind b
+  where b.id <> b.because_of
+    and (select true from wake.events e
+         where e.job_id = b.id and e.event = 'skipped' and e.at >= greatest(b.last_executed_at, b.since, '-infinity')
+         limit 1)
+  group by 1;
+end
+$$;
+
+-- What is wrong now with the database and with the jobs that an alert covers, whether it tells of that code or not.
+-- A skipped step is left out if the alert tells of the failure itself. Most of the words are added later.
+create or replace function wake._current_items(alert wake.jobs, state wake._alerts, given_up bigint[],
   moment timestamptz)
 returns setof wake._alert_items
 language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan as $$
@@ -33,31 +66,35 @@ declare
   most_listed int := case when alert.args ->> 'jobs' = '%' then wake._most_items() + 3 else 2000000000 end;
 begin
   return query
-  (select distinct on (d.problem) alert.id, d.problem, '', null::bigint, null, d.detail, d.hint, true, true,
-          null::timestamptz
-   from wake._database_problems() d where d.problem = any(codes))
-  union all
-  select alert.id, f.problem, j.id::text, j.id, j.name, null, null, true, true, null
-  from (select found.problem, found.listed from wake._findings(job_groups, null, moment, most_listed) found
-        union all select 'gave_up', given_up) f,
-  lateral (select job.id, job.name from wake.jobs job
-           where job.id = any(f.listed) and wake._alert_covers(alert, job.id, job.name)
-             and job.id <> all(array_remove(array[alert.id, state.delivery_id, state.test_id], null))
-           order by job.id limit wake._most_items()) j
-  where f.problem = any(codes);
+  with findings as materialized (
+    select f.problem, f.listed from wake._findings(job_groups, null, moment, most_listed) f
+    union all select 'gave_up', given_up),
+  failing_untold as (
+    select j.id from findings f,
+    lateral (select job.id, job.name from wake.jobs job where job.id = any(f.listed) offset 0) j
+    where f.problem = 'failing' and 'skipped' = any(codes)
+      and not (codes && '{failing,gave_up}' and wake._alert_covers(alert, j.id, j.name))),
+  seen (problem, job_id, job_name, detail, hint) as (
+    (select distinct on (d.problem) d.problem, null::bigint, null, d.detail, d.hint from wake._database_problems() d)
+    union all
+    select f.problem, j.id, j.name, null, null
+    from findings f,
+    lateral (select job.id, job.name from wake.jobs job
+             where job.id = any(f.listed) and wake._alert_covers(alert, job.id, job.name)
+               and job.id <> all(array_remove(array[alert.id, state.delivery_id, state.test_id], null))
+             order by job.id limit wake._most_items()) j
+    union all
+    (select 'skipped', j.id, j.name,
+            format('it was skipped, because job %s before it failed', wake._label_of(s.failing_id)),
+            format('select wake.why(%s);', s.failing_id)
+     from wake._skipped_behind(array(select id from failing_untold)) s,
+     lateral (select job.id, job.name from wake.jobs job where job.id = s.job_id offset 0) j
+     where wake._alert_covers(alert, j.id, j.name) order by j.id limit wake._most_items()))
+  select alert.id, s.problem, coalesce(s.job_id::text, ''), s.job_id, s.job_name, s.detail, s.hint, true, true,
+         null::timestamptz, moment, null::timestamptz, null::interval, null, null
+  from seen s;
 end
 $$;
-
--- Whether an item is still so, although wake.problems does not list it. Giving up lasts until the job is mended, and
--- some problems are not looked for while their job runs.
-create or replace function wake._item_lingers(item wake._alert_items) returns boolean
-language sql stable
-return exists (
-  select from wake.jobs j
-  where j.id = item.job_id and j.enabled
-    and case when item.problem = 'gave_up' then j.last_error is not null and j.status not in ('succeeded', 'cancelled')
-             else j.status = 'running'
-                  and item.problem in ('cannot_run', 'missing_owner', 'invalid_schedule', 'always_skipped') end);
 
 -- Gives the first thousand items that are news their words. They are kept, since the problem may be gone by the time
 -- that it is told.
@@ -76,11 +113,53 @@ begin
 end
 $$;
 
+-- Notes which of an alert's items have gone, and makes that news once they have stayed away for long enough.
+create or replace function wake._resolve_items(alert wake.jobs, current wake._alert_items[], flooded text[],
+  moment timestamptz)
+returns void
+language plpgsql set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan as $$
+begin
+  with missing as (
+    select i.problem, i.subject from wake._alert_items i
+    where i.alert_id = alert.id and i.is_present and (i.problem <> all(flooded) or i.problem = 'gave_up')
+    except
+    select code, c.subject
+    from unnest(current) c, unnest(case c.problem when 'failing' then '{failing,gave_up}' when 'gave_up' then '{}'
+                                                  else array[c.problem] end) code),
+  -- Each job's newest problem. One that the alert does not tell of counts as new.
+  newest as (
+    select distinct on (c.subject) c.subject, c.problem, coalesce(known.appeared_at, moment) as appeared_at
+    from unnest(current) c left join wake._alert_items known using (alert_id, problem, subject)
+    where c.problem <> 'gave_up' and exists (select from missing)
+    order by c.subject, 3 desc, array_position(wake._news_codes(), c.problem)),
+  gone as materialized (
+    select m.problem, m.subject, verdict.outcome, n.problem as other_problem,
+           wake._is_withdrawn(verdict.outcome)
+             or (coalesce(i.gone_at, moment) + i.settles_after > moment) is not true as has_settled
+    from missing m
+    join wake._alert_items i on (i.alert_id, i.problem, i.subject) = (alert.id, m.problem, m.subject)
+    left join newest n on n.subject = m.subject and n.appeared_at >= coalesce(i.gone_at, moment)
+    left join wake.jobs j on j.id = i.job_id,
+    wake._outcome(alert, i, j, n.problem, moment) verdict (outcome)
+    where verdict.outcome is not null)
+  update wake._alert_items i
+  set gone_at = case when not wake._is_withdrawn(g.outcome) then coalesce(i.gone_at, moment) end,
+      is_present = not g.has_settled, outcome = case when g.has_settled then g.outcome end,
+      replaced_by = g.other_problem
+  from gone g
+  where (i.alert_id, i.problem, i.subject) = (alert.id, g.problem, g.subject) and (g.has_settled or i.gone_at is null);
+end
+$$;
+
 -- Brings an alert's items up to date with the database, and returns its new state.
 create or replace function wake._gather_news(alert wake.jobs, state wake._alerts, moment timestamptz)
 returns wake._alerts
 language plpgsql set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan as $$
 declare
+  codes text[] := wake._alert_codes(alert);
+  next_check timestamptz := (wake._try_slot(alert.schedule, alert.timezone, moment, null)).slot;
+  period interval := coalesce(wake._elapsed(
+    (wake._try_slot(alert.schedule, alert.timezone, next_check, next_check)).slot - next_check), '1 minute');
   events_since timestamptz := least(greatest(state.events_since, moment - interval '1 minute'), moment);
   events_seen bigint[];
   given_up bigint[];
@@ -95,37 +174,54 @@ begin
   left join unnest(state.events_seen) seen (id) using (id)
   left join wake._alert_items failing
     on (failing.alert_id, failing.problem, failing.subject) = (alert.id, 'failing', e.job_id::text)
-   and failing.is_present
+   and failing.is_present and failing.gone_at is null
   where e.at >= state.events_since and e.event = 'gave_up';
 
-  current := array(select c from wake._covered_problems(alert, state, given_up, moment) c);
-  flooded := array(select problem from unnest(current) group by 1 having count(*) >= wake._most_items());
+  current := array(select c from wake._current_items(alert, state, given_up, moment) c);
+  flooded := array(select problem from unnest(current) where problem = any(codes)
+                   group by 1 having count(*) >= wake._most_items());
 
-  -- What the alert no longer covers is dropped in silence.
+  update wake._alert_items i set job_name = j.name from wake.jobs j
+  where i.alert_id = alert.id and j.id = i.job_id and j.name is distinct from i.job_name
+    and wake._alert_covers(alert, j.id, j.name);
+
+  -- What the alert no longer covers is dropped in silence, and so is what has been told as gone and has stayed away.
   delete from wake._alert_items i
   where i.alert_id = alert.id
-    and not (i.problem = any(wake._alert_codes(alert)) and wake._alert_covers(alert, i.job_id, i.job_name));
+    and (not (i.problem = any(codes) and wake._alert_covers(alert, i.job_id, i.job_name))
+         or (not i.is_present and i.outcome is null
+             and (i.gone_at + coalesce(i.settles_after, '0') + wake._settling_time(period, '1 hour') >= moment)
+                 is not true));
 
+  -- A problem that comes back is news only if the alert has said that it had gone.
   -- Only part of a flood is listed, and that part shifts. So a flood is news when it starts and when it ends.
   insert into wake._alert_items as i
   select c.* from unnest(current) c
   left join wake._alert_items known using (alert_id, problem, subject)
-  where known.is_present is not true and not (c.problem = any(flooded) and c.problem = any(state.flooded))
+  where c.problem = any(codes)
+    and case when known.is_present then known.gone_at is not null
+             else not (c.problem = any(flooded) and c.problem = any(state.flooded)) end
   on conflict on constraint _alert_items_pkey do update
-  set is_present = true, is_untold = true, job_name = excluded.job_name, detail = excluded.detail, hint = excluded.hint;
+  set is_present = true, is_untold = i.is_untold or not i.is_present, outcome = null, appeared_at = moment,
+      detail = case when i.is_present then i.detail else excluded.detail end,
+      hint = case when i.is_present then i.hint else excluded.hint end, gone_at = null,
+      settles_after = greatest(i.settles_after, case when i.gone_at is not null
+                                                     then wake._settling_time(period, moment - i.gone_at) end);
 
-  update wake._alert_items i set is_untold = true, detail = case when i.job_id is null then i.detail end
-  where i.alert_id = alert.id and i.is_present and not i.is_untold
-    and i.told_at <= moment - wake._elapsed((alert.args ->> 'remind')::interval)
-    and (wake._item_lingers(i) or (i.problem, i.subject) in (select c.problem, c.subject from unnest(current) c));
+  perform wake._resolve_items(alert, current, flooded, moment);
+
+  -- A reminder gets new words. Giving up lasts until the job is mended, even if its event has been pruned.
+  update wake._alert_items i
+  set is_untold = true, hint = coalesce(c.hint, i.hint),
+      detail = case when i.problem = 'gave_up'
+                         and (select true from wake.events e where e.job_id = i.job_id and e.event = 'gave_up' limit 1)
+                             is null then i.detail else c.detail end
+  from wake._alert_items due left join unnest(current) c using (problem, subject)
+  where due.alert_id = alert.id and due.is_present and not due.is_untold
+    and due.told_at <= moment - wake._elapsed((alert.args ->> 'remind')::interval)
+    and (c.problem is not null or (due.problem = 'gave_up' and due.gone_at is null))
+    and (i.alert_id, i.problem, i.subject) = (alert.id, due.problem, due.subject);
   perform wake._describe_items(alert.id, moment);
-
-  update wake._alert_items i set is_present = false
-  where i.alert_id = alert.id and i.is_present and (i.problem <> all(flooded) or i.problem = 'gave_up')
-    and not exists (select from unnest(current) c
-                    where c.subject = i.subject
-                      and c.problem = case when i.problem = 'gave_up' then 'failing' else i.problem end)
-    and not wake._item_lingers(i);
 
   state.events_since := events_since;
   state.events_seen := events_seen;

@@ -168,3 +168,15 @@ def test_a_check_that_hangs_and_then_fails_touches_no_job(db, pgwake, alert):
     runner.wait_for("alert_check_failed error=broken")
     after = db.insert()
     eventually(lambda: after.status == "succeeded")
+
+
+def test_a_receiver_gets_the_alerts_own_body(db, receiver):
+    args = {"body": {"content": "ops: {text}"}}
+    db.execute("select wake.alert('hook', 'env:HOOK', args => %s, problems => '{gave_up}')", args)
+    failing(db, 'a "quoted" {text}')
+
+    sweep(db)
+
+    [message] = receiver.messages
+    assert list(message) == ["content"]
+    assert message["content"].startswith("ops: pgwake") and 'job `a "quoted" {text}`' in message["content"]
