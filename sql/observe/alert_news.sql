@@ -126,21 +126,27 @@ begin
     select code, c.subject
     from unnest(current) c, unnest(case c.problem when 'failing' then '{failing,gave_up}' when 'gave_up' then '{}'
                                                   else array[c.problem] end) code),
-  -- Each job's newest problem. One that the alert does not tell of counts as new.
-  newest as (
-    select distinct on (c.subject) c.subject, c.problem, coalesce(known.appeared_at, moment) as appeared_at
-    from unnest(current) c left join wake._alert_items known using (alert_id, problem, subject)
-    where c.problem <> 'gave_up' and exists (select from missing)
-    order by c.subject, 3 desc, array_position(wake._news_codes(), c.problem)),
+  -- Each with its job's newest problem. One that the alert does not tell of counts as new. This sorts instead of
+  -- joining, since the planner takes both lists for short ones, and would compare every pair.
+  beside_newest as (
+    select problem, subject, appeared_at is null as is_missing, first_value(problem) over same_job as newest,
+           first_value(appeared_at) over same_job as newest_at
+    from (select problem, subject, null as appeared_at from missing
+          union all
+          select c.problem, c.subject, coalesce(known.appeared_at, moment)
+          from unnest(current) c left join wake._alert_items known using (alert_id, problem, subject)
+          where c.problem <> 'gave_up' and exists (select from missing)) both_lists
+    window same_job as (partition by subject
+                        order by appeared_at desc nulls last, array_position(wake._news_codes(), problem))),
   gone as materialized (
-    select m.problem, m.subject, verdict.outcome, n.problem as other_problem,
+    select m.problem, m.subject, verdict.outcome, other.problem as other_problem,
            wake._is_withdrawn(verdict.outcome)
              or (coalesce(i.gone_at, moment) + i.settles_after > moment) is not true as has_settled
-    from missing m
-    join wake._alert_items i on (i.alert_id, i.problem, i.subject) = (alert.id, m.problem, m.subject)
-    left join newest n on n.subject = m.subject and n.appeared_at >= coalesce(i.gone_at, moment)
+    from beside_newest m
+    join wake._alert_items i on (i.alert_id, i.problem, i.subject) = (alert.id, m.problem, m.subject) and m.is_missing
     left join wake.jobs j on j.id = i.job_id,
-    wake._outcome(alert, i, j, n.problem, moment) verdict (outcome)
+    lateral (select case when m.newest_at >= coalesce(i.gone_at, moment) then m.newest end) other (problem),
+    wake._outcome(alert, i, j, other.problem, moment) verdict (outcome)
     where verdict.outcome is not null)
   update wake._alert_items i
   set gone_at = case when not wake._is_withdrawn(g.outcome) then coalesce(i.gone_at, moment) end,
