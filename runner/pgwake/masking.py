@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from html.entities import codepoint2name
 
-_COMMON = re.compile(r"(?s).{0,5}|[A-Z]?[a-z_ -]{1,14}|[0-9.]{1,9}")
+_COMMON = re.compile(r"(?s).{0,5}|[A-Z]?[a-z]{1,14}|[0-9.]{1,9}")
 _INTRODUCED = r"""(?i:password|passwd|pwd|secret|token|bearer)(?:["']?\s*[:=]\s*["']?| is ["']?| ["']|(?<=earer) )"""
 
 

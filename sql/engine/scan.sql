@@ -156,7 +156,8 @@ begin
       else
         for run_id, job_id, name, kind, command, args, scheduled_for, attempt, cause, timeout, owner, refusal in
           select c.*, coalesce(
-            case when c.owner = any(barred_owners) then wake._owner_refusal(c.owner) end,
+            -- A SQL job finds that out on its own connection, where it cannot record a success.
+            case when c.owner = any(barred_owners) and c.kind <> 'sql' then wake._owner_refusal(c.owner) end,
             case when c.kind in ('shell', 'http')
                  then wake._kind_refusal(c.kind, c.owner, wake._caller(), trusted_owners) end,
             case when getdatabaseencoding() <> 'UTF8'

@@ -187,3 +187,17 @@ def test_files_past_their_limits_are_refused(file):
     file.write_text("#" * (10 * 2**20 + 1))
     with pytest.raises(Error, match="larger than 10 MB"):
         _jobs_file.read(file)
+
+
+def test_a_number_in_args_keeps_its_digits(db, pgwake, tmp_path):
+    lines = [
+        'source = "pay"',
+        "[jobs.pay]",
+        'schedule = "@daily"',
+        'kind = "pay"',
+        "args.sum = 12_345_678_901_234_567.89",
+    ]
+    (tmp_path / "jobs.toml").write_text("\n".join(lines))
+
+    assert pgwake("apply", "jobs.toml").returncode == 0
+    assert db.value("select args::text from wake.jobs") == '{"sum": 12345678901234567.89}'

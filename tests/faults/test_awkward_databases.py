@@ -3,11 +3,13 @@
 import contextlib
 from datetime import timedelta
 
+import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
 from support.database import Database, eventually, utc
 from support.ledger import Ledger
+from support.receiver import receiving
 from support.servers import private_server
 from support.sites import site
 
@@ -131,6 +133,32 @@ def test_a_full_server_makes_sql_jobs_wait_and_not_fail(cleanup, command):
     assert len(ledger) == 30
     assert not_successes(db) == []
     assert runner.popen.poll() is None
+
+
+def test_an_alert_tells_that_a_full_server_holds_sql_jobs_up_and_then_that_they_ran(cleanup, command):
+    server = cleanup(private_server({"max_connections": 8, "superuser_reserved_connections": 0}))
+    db, receiver = cleanup(site(server)), cleanup(receiving())
+    db.execute("select wake.alert('hook', %s, every => '1 second')", receiver.url)
+    command(db.dsn).start("run", "--allow", "http")
+    eventually(lambda: db.rows("select from wake.history"))
+
+    def fill_the_server():
+        with contextlib.suppress(psycopg.OperationalError):
+            db.connect()
+        return (
+            db.value("select count(*) from pg_stat_activity where backend_type ~ 'client' and application_name = ''")
+            == 6
+        )
+
+    eventually(fill_the_server)
+    job = db.insert(name="report", max_retries=0)
+    [message] = eventually(lambda: receiver.messages, 30)
+    assert [(item["job_name"], item["problem"]) for item in message["new"]] == [("report", "cannot_run")]
+    assert "too many clients" in message["text"] and "too many clients" in db.value("select wake.why('report')")
+
+    db.close_others()
+    eventually(lambda: receiver.messages[-1]["resolved"])
+    assert (job.status, db.rows("table wake.problems")) == ("succeeded", [])
 
 
 @pytest.mark.parametrize("seconds", [300, -300])

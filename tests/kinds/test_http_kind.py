@@ -5,7 +5,9 @@ import os
 import socket
 import sys
 import threading
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
 
 import pytest
 
@@ -16,7 +18,7 @@ from support.receiver import receiving, secrets_in
 
 
 class Endpoint(BaseHTTPRequestHandler):
-    """/NNN answers with that status, /hang never answers, and /endless never ends."""
+    """/NNN answers with that status, /hang never answers, and /long goes on for 20 MB."""
 
     def answer(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
@@ -25,14 +27,22 @@ class Endpoint(BaseHTTPRequestHandler):
             self.rfile.read(1)
             self.server.hung_up.set()
             return
-        self.send_response(200 if self.path == "/endless" else int(self.path[1:]))
+        self.send_response(200 if self.path == "/long" else int(self.path[1:]))
+        if self.headers["X-Retry-After"]:
+            self.send_header("Retry-After", self.headers["X-Retry-After"])
         self.send_header("Location", "/200")
         self.send_header("Set-Cookie", "a=b")
         self.end_headers()
         with contextlib.suppress(OSError):
             self.wfile.write(f"saw {self.headers.get('Authorization')}".encode())
-            while self.path == "/endless":
+            if self.headers["X-Echo"]:
+                self.wfile.write(f" and {quote(self.headers['X-Echo'], safe='')}".encode())
+            for _ in range(1000 * (self.path == "/long")):
                 self.wfile.write(b"\0\xff" * 10_000)
+            self.server.answered_in_full += 1
+
+    def date_time_string(self, timestamp=None):
+        return "Mon, 01 Jan 2001 00:00:00 GMT"  # a clock that is far off
 
     do_GET = do_POST = do_PUT = answer
 
@@ -43,7 +53,7 @@ class Endpoint(BaseHTTPRequestHandler):
 @pytest.fixture
 def web():
     with ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as server:
-        server.requests, server.hung_up = [], threading.Event()
+        server.requests, server.hung_up, server.answered_in_full = [], threading.Event(), 0
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
@@ -154,12 +164,42 @@ def test_other_schemes_and_malformed_headers_send_nothing(db, pgwake, web, tmp_p
     assert "http:// or https://" in jobs[0].last_error
 
 
-def test_a_response_is_bounded(db, pgwake, web):
-    job = db.insert(kind="http", command=f"{web.url}/endless")
+def test_a_long_response_is_read_to_its_end_and_only_its_start_is_kept(db, pgwake, web):
+    job, secret = (db.insert(kind="http", command=url) for url in (f"{web.url}/long", "env:HOOK"))
+    pgwake.sweep("--allow", "http", "--http-env", "HOOK", "--concurrency", 1, env={"HOOK": f"{web.url}/long"})
+
+    assert (job.status, secret.runs[0].output) == ("succeeded", "HTTP 200 OK")
+    assert job.runs[0].output.endswith("[the rest is cut]")
+    eventually(lambda: web.answered_in_full == 2)
+
+
+def test_numbers_are_sent_as_they_are_stored(db, pgwake, web):
+    args = (
+        '{"body": {"sum": 12345678901234567.89, "rates": [1.50, 1e-9]}, "headers": {"X-Sum": 0.10000000000000000001}}'
+    )
+    job = db.insert(kind="http", command=f"{web.url}/200", args=args)
     pgwake.sweep("--allow", "http")
 
-    assert job.status == "succeeded"
-    assert job.runs[0].output.endswith("[the rest is cut]")
+    [request] = web.requests
+    assert request.body == db.value("select args ->> 'body' from wake.jobs where id = %s", job.id)
+    assert request.headers["X-Sum"] == "0.10000000000000000001"
+
+
+def test_a_retry_waits_as_long_as_the_server_asks(db, clock, pgwake, web):
+    waits = {"120": 120, "Mon, 01 Jan 2001 01:00:00 GMT": 3600, "9" * 400: 86400, "2": 10, "soon": 10, "-5": 10}
+    for asked in waits:
+        db.insert(kind="http", command=f"{web.url}/429", args={"headers": {"X-Retry-After": asked}})
+    pgwake.sweep("--allow", "http")
+
+    starts = db.column("select next_run_at from wake.job_status order by job_id")
+    assert starts == [clock.now + timedelta(seconds=seconds) for seconds in waits.values()]
+
+
+def test_an_escaped_secret_is_masked_and_a_trivial_one_that_was_not_sent_leaves_no_gap(db, pgwake, web):
+    job = db.insert(kind="http", command=f"{web.url}/200", args={"headers": {"X-Echo": {"env": "TOKEN"}}})
+    pgwake.sweep("--allow", "http", "--http-env", "TOKEN", "--http-env", "PIN", env={"TOKEN": "a/b+c=", "PIN": "200"})
+
+    assert job.runs[0].output == "HTTP 200 OK\nsaw None and ************"
 
 
 def test_a_cancel_closes_the_request(db, pgwake, web):

@@ -1,3 +1,4 @@
+import signal
 import subprocess
 
 import pytest
@@ -6,6 +7,8 @@ from support.database import eventually
 
 # Neither the shell nor its child heeds TERM.
 STUBBORN = "trap 'echo asked nicely' TERM; (trap '' TERM; exec sleep 600) & echo $$ $! > pids; while :; do wait; done"
+# `timeout` moves itself and its child into a process group of their own.
+IN_ANOTHER_GROUP = "cd . && timeout 600 sh -c 'echo $$ $PPID > pids; exec sleep 600'; echo ended"
 
 
 def alive(folder):
@@ -56,6 +59,7 @@ def test_args_give_env_cwd_shell_and_stdin_and_the_run_is_in_the_environment(db,
 def test_bad_args_fail_the_run_and_name_the_cause(db, pgwake):
     jobs = {
         "no/such": shell(db, "true", cwd="no/such"),
+        "no program 'zsh-9'": shell(db, "true", shell="zsh-9"),
         "must run as the user": shell(db, "true", user="someone else"),
         "no option 'dir'": shell(db, "true", dir="/"),
         "args.env must be an object": shell(db, "true", env="A=1"),
@@ -86,7 +90,7 @@ def test_a_process_left_in_the_background_does_not_hold_the_run(db, pgwake, tmp_
 
 
 @pytest.mark.parametrize("status", ["cancelled", "timed_out"])
-def test_stopping_ends_the_whole_group_with_term_and_then_kill(db, clock, pgwake, tmp_path, status):
+def test_stopping_ends_the_whole_session_with_term_and_then_kill(db, clock, pgwake, tmp_path, status):
     job = db.insert(kind="shell", command=STUBBORN, timeout="10 s", max_retries=0)
     runner = pgwake.start("run", "--once", "--allow", "shell")
     eventually(lambda: (tmp_path / "pids").exists() and len(alive(tmp_path)) == 2)
@@ -100,13 +104,36 @@ def test_stopping_ends_the_whole_group_with_term_and_then_kill(db, clock, pgwake
     assert job.runs[0].error.startswith("cancelled by " if status == "cancelled" else "timed out after 10s")
 
 
-def test_it_does_not_outlive_a_killed_runner(db, pgwake, tmp_path):
-    shell(db, STUBBORN)
-    runner = pgwake.start("run", "--allow", "shell")
+@pytest.mark.parametrize("command", [STUBBORN, IN_ANOTHER_GROUP])
+@pytest.mark.parametrize("ending", ["cancel", "killed runner", "frozen runner"])
+def test_nothing_in_its_session_outlives_its_lease(db, pgwake, tmp_path, command, ending):
+    job = shell(db, command)
+    runner = pgwake.start("run", "--allow", "shell", "--lease", "3s" if ending == "frozen runner" else "1h")
     eventually(lambda: (tmp_path / "pids").exists() and len(alive(tmp_path)) == 2)
-    runner.popen.kill()
+    if ending == "cancel":
+        db.execute("select wake.cancel(%s)", job.id)
+    else:
+        runner.signal(signal.SIGKILL if ending == "killed runner" else signal.SIGSTOP)
 
     assert eventually(lambda: not alive(tmp_path))
+    if ending == "frozen runner":
+        runner.signal(signal.SIGCONT)
+        eventually(lambda: job.status == "failed")
+        assert "lease" in job.last_error
+
+
+def test_what_a_failed_command_has_started_is_stopped_before_its_retry(db, pgwake, tmp_path):
+    job = shell(db, "timeout 600 sleep 600 & echo $! > pids; exit 3")
+    pgwake.sweep("--allow", "shell")
+
+    assert (job.last_error, alive(tmp_path)) == ("exit status 3", [])
+
+
+def test_a_number_in_args_env_keeps_its_digits(db, pgwake):
+    job = db.insert(kind="shell", command="echo $SUM", args='{"env": {"SUM": 12345678901234567.80}}')
+    pgwake.sweep("--allow", "shell")
+
+    assert job.runs[0].output == "12345678901234567.80\n"
 
 
 def test_a_process_left_in_the_background_can_still_write_after_the_runner_has_gone(db, pgwake, tmp_path):

@@ -335,3 +335,32 @@ async def test_the_server_stops_a_job_that_no_cancel_request_reaches(db, runner,
         outcome = await jobs.start("select pg_sleep(30)", owner=runner, timeout="1 ms")
 
     assert outcome.error.startswith("stopped by the runner") and outcome.rolled_back
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "FATAL: tut mir leid, schon zu viele Verbindungen",
+        "FATAL: server login has been failing, try again later (server_login_retry)",
+        "failed to resolve host 'db.internal': Temporary failure in name resolution",
+    ],
+)
+@in_a_loop
+async def test_an_unknown_refusal_is_waited_out_but_not_for_ever(db, monkeypatch, refusal):
+    def refuse(times):
+        refusals = iter(range(times))
+
+        async def connect(owner):
+            if next(refusals, None) is None:
+                return await logins.Logins.connect(jobs.logins, owner)
+            raise ConnectionFailed(refusal)
+
+        jobs.logins.connect = connect
+
+    async with SqlJobs(db) as jobs:
+        refuse(3)
+        assert (await jobs.run(args={"session": "fresh"})).status == "succeeded"
+
+        monkeypatch.setattr(logins, "UNEXPLAINED_SECONDS", 0.1)
+        refuse(10**9)
+        assert refusal in (await jobs.run()).error

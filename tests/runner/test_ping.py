@@ -86,3 +86,17 @@ def test_a_runner_with_no_ping_and_no_http_jobs_does_without_httpx(db, pgwake):
     script = "import sys, pgwake, pgwake.cli.run; pgwake.run_once(); sys.exit('httpx' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", script], env=pgwake.env).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [("OK (not found)", "not found"), ("OK (rate limited)", "rate limited"), ('{"ok":false}', "not ok")],
+)
+def test_a_ping_that_the_service_answers_with_200_but_does_not_count_has_failed(db, receiver, caplog, body, said):
+    receiver.body = "OK"
+    library.run_once(db.dsn, ping=receiver.url)
+    assert "ping_failed" not in caplog.text
+
+    receiver.body = body
+    library.run_once(db.dsn, ping=receiver.url)
+    assert f"did not count the ping ({said})" in caplog.text

@@ -24,9 +24,9 @@ def scan(runner, name="test", **options):
     runner.execute(f"select wake.scan(%s, 0{arguments})", name, *options.values())
 
 
-def test_an_owner_without_the_write_level_cannot_run(db, clock, role):
-    db.insert(schedule="@daily", owner=role())
-    db.insert(schedule="@daily", owner=role(), kind="handler")
+@pytest.mark.parametrize("kind", ["sql", "handler"])
+def test_an_owner_without_the_write_level_cannot_run(db, clock, role, kind):
+    db.insert(schedule="@daily", owner=role(), kind=kind)
     scan(db)
 
     [problem] = db.rows("select * from wake.problems")

@@ -169,6 +169,53 @@ def test_a_job_leaves_the_session_as_it_found_it(db, clock, role):
     assert db.rows(session) == before
 
 
+@pytest.mark.parametrize(
+    "setter",
+    [
+        "set app.tenant = 'acme'; set app.caller = 'acme'",
+        "select set_config('app.tenant', 'acme', false)",
+        "select enter('acme')",
+        "select set_config('app' || '.tenant', 'acme', false)",
+        "do $$ begin execute format('set %s.%s = acme', 'app', 'tenant'); end $$",
+    ],
+)
+def test_a_jobs_custom_setting_reaches_neither_the_next_job_nor_the_caller_whose_own_stay(db, setter):
+    db.execute("""
+        create function enter(tenant text) returns text return set_config('app.tenant', tenant, false);
+        create view seen as select concat(current_setting('app.tenant', true), '/', current_setting('app.caller')) s;
+        create function caller() returns text return current_setting('app.caller');
+        set app.caller = 'cron'""")
+    jobs = [db.insert(command=setter), db.insert(command="create table next_job as table seen")]
+
+    db.execute("call wake.work()")
+
+    assert [job.last_error or job.status for job in jobs] == ["succeeded"] * 2
+    assert db.column("table next_job union all table seen") == ["/cron", "/cron"]
+
+
+@pytest.mark.parametrize("ending", ["", "; select 1 / 0"])
+def test_nothing_else_that_a_job_leaves_in_the_session_stays_but_the_callers_own_does(db, ending):
+    def mess(name, key):
+        return f"""prepare {name} as select 1; declare {name} cursor with hold for select 1; listen {name};
+                   select pg_advisory_lock({key}), pg_advisory_lock({key}), pg_advisory_lock_shared(-1, {key});
+                   create temp view {name} as select 1; create function pg_temp.{name}() returns int return 1"""
+
+    contents = """
+        select array(select name from pg_prepared_statements) a, array(select name from pg_cursors where name > '') b,
+               array(select pg_listening_channels()) c,
+               (select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()) d,
+               array(select relname from pg_class where relnamespace = pg_my_temp_schema()) e,
+               array(select proname from pg_proc where pronamespace = pg_my_temp_schema()) f"""
+    db.execute(mess("mine", 1))
+    before = db.rows(contents)
+    jobs = [db.insert(command=mess("theirs", key) + ending) for key in (7, -7)]
+
+    db.execute("call wake.work()")
+
+    assert {job.last_error for job in jobs} == {"division by zero (SQLSTATE 22012)" if ending else None}
+    assert db.rows(contents) == before
+
+
 @pytest.mark.parametrize("switch", ["role", "session authorization"])
 def test_a_session_that_could_switch_back_to_another_role_is_refused(db, writer, switch):
     job = writer.insert()

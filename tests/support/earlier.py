@@ -12,7 +12,7 @@ import pytest
 from support.database import Clock
 from support.released import ROOT
 
-RELEASES = ["d2f0606"]
+RELEASES = ["d2f0606", "9e41c81"]
 """Add each release's commit."""
 
 COMMITS = os.environ.get("PGWAKE_UPGRADE_FROM", "").replace(",", " ").split() or RELEASES

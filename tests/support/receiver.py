@@ -25,7 +25,7 @@ class _Request(BaseHTTPRequestHandler):
             self.send_response(status, f"about {self.path}")
             self.send_header("Location", self.server.location + self.path)
             self.end_headers()
-            self.wfile.write(" ".join(self.path.split("/")).encode())
+            self.wfile.write((self.server.body or " ".join(self.path.split("/"))).encode())
 
     do_POST = do_GET
 
@@ -38,6 +38,7 @@ def receiving():
     """Set its `status` to a number, "hang" or "garbage". `messages` holds the JSON that it has accepted."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Request) as server:
         server.status, server.location, server.paths, server.messages = 200, "/moved", [], []
+        server.body = None
         server.url = f"http://ann7:hunter2@127.0.0.1:{server.server_port}/hooks/T0KEN?key=q5ecret"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:

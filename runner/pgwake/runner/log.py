@@ -118,14 +118,15 @@ class Log:
             self._handler.handle(new_record(logging.INFO, "run", Batch(successes=successes)))
 
     def _redacted(self, fields: Fields) -> Fields:
+        names = [str(fields[key]) for key in ("job", "owner") if key in fields]
         return {
-            key: self.redact(str(value)) if key in ("error", "detail") else value
+            key: self.redact(str(value), *names) if key in ("error", "detail") else value
             for key, value in fields.items()
             if value is not None
         }
 
-    def redact(self, text: str) -> str:
-        text = mask(text, [*self._secrets, *self._changing_secrets()], self._names)
+    def redact(self, text: str, *names: str) -> str:
+        text = mask(text, [*self._secrets, *self._changing_secrets()], [*self._names, *names])
         return without_passwords(text[:_READ_OF_A_MESSAGE])[:_SHOWN_OF_A_MESSAGE]
 
 

@@ -60,7 +60,7 @@ class LoginTrials(Lookout):
             self._log.warning("login_failed", owner=owner, error=error)
         if has_changed or owner not in self._tried:
             self._tried.add(owner)
-            self._unrecorded[owner] = error and self._log.redact(error)
+            self._unrecorded[owner] = error and self._log.redact(error, owner)
             self.nudge()
 
     async def _record(self) -> None:

@@ -1,6 +1,7 @@
 """The messages that run one command on one login, record its success, and leave the session as it was found."""
 
 import asyncio
+import contextlib
 import re
 import time
 
@@ -134,6 +135,11 @@ class Attempt:
         self._record(Transcript(f"Ran outside a transaction, statement by statement: {reason}."))
         if not shared:
             await session.query(b"set " + b"; set ".join(self._settings()))
+        may_write = False
+        with contextlib.suppress(psycopg.errors.InsufficientPrivilege):
+            [(may_write,)] = await session.query(b"select wake._may_write(%b)" % session.literal(self._run.owner))
+        if not may_write:
+            raise self._lacks_access("its command was not run")
         self.may_have_effects = True
         has_written = False
         for statement in statements:
@@ -257,15 +263,18 @@ class Attempt:
         self.transcript = transcript
         self._session.on_notice = transcript.notice
 
+    def _lacks_access(self, consequence: str) -> Error:
+        owner = self._session.literal(self._run.owner).decode()
+        return Error(
+            f"the job's owner may not record its result, so {consequence}. "
+            f"Run: select wake.grant_access({owner}, 'write')"
+        )
+
     def _explained(self, error: BaseException, statements_done: int) -> BaseException:
         if not statements_done:  # a deferred constraint or trigger of the job's own failed
             return error
         if isinstance(error, psycopg.errors.InsufficientPrivilege):
-            owner = self._session.literal(self._run.owner).decode()
-            return Error(
-                f"the job's owner may not record its result, so its work was rolled back. "
-                f"Run: select wake.grant_access({owner}, 'write')"
-            )
+            return self._lacks_access("its work was rolled back")
         if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
             return Error(
                 "the command made its transaction read only after it had written, or inside a routine. Its success "
