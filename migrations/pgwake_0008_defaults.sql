@@ -1,10 +1,11 @@
--- What is needed to wake runners sparingly, to take a runner's word about a run, and to tell a copy from its original.
+-- What the engine stores to wake runners sparingly, to keep alerts true, and to recognise copies and renamed jobs.
 -- It can be applied twice, because a schema-only copy may have lost the record of it.
 
 select wake._lock_for_upgrade(tables_change => true);
 
--- sql/base/waking.sql explains these three. Sequences serve as variables that no transaction locks or rolls back.
+-- sql/base/waking.sql explains these four. Sequences serve as variables that no transaction locks or rolls back.
 create sequence if not exists wake._quiet_until minvalue -9223372036854775808 start 0;
+create sequence if not exists wake._silent_until minvalue -9223372036854775808 start 0;
 create sequence if not exists wake._quiet_notifier minvalue 0;
 create unlogged table if not exists wake._notifiers ();
 
@@ -23,5 +24,48 @@ alter table wake._leases add if not exists waits_because text;
 create sequence if not exists wake._home_name minvalue -9223372036854775808;
 create sequence if not exists wake._home_oid;
 
-revoke all on wake._quiet_until, wake._quiet_notifier, wake._notifiers, wake._retry_terms, wake._home_name,
-  wake._home_oid from public;
+revoke all on wake._quiet_until, wake._silent_until, wake._quiet_notifier, wake._notifiers, wake._retry_terms,
+  wake._home_name, wake._home_oid from public;
+
+-- The last release kept earlier signatures under these names. sql/load/rebind.sql now moves their users on.
+do $$
+declare
+  kept record;
+begin
+  for kept in
+    select oid, substr(proname, 11) as name from pg_proc
+    where pronamespace = 'wake'::regnamespace and starts_with(proname, '_released_')
+  loop
+    execute format('alter routine %s rename to %I', kept.oid::regprocedure,
+                   format('_replaced%s_%s', kept.oid, kept.name));
+  end loop;
+end
+$$;
+
+-- How each problem of an alert has ended, and whether it keeps coming back. See sql/observe/alert_news.sql.
+-- Whatever uses this table has read wake.jobs first, so the locks above cover it.
+alter table wake._alert_items
+  add if not exists appeared_at timestamptz,
+  add if not exists gone_at timestamptz,
+  add if not exists settles_after interval,
+  add if not exists outcome text,
+  add if not exists replaced_by text;
+
+-- A problem that has gone, but has not been told as gone, is opened again. The next check finds out how it ended.
+update wake._alert_items i
+set appeared_at = coalesce(i.told_at, now()),
+    is_present = i.is_present or not exists (select from wake._alerts a join wake.jobs d on d.id = a.delivery_id
+                                             where a.alert_id = i.alert_id and d.status = 'succeeded')
+where i.appeared_at is null;
+
+-- The names by which lists have known each job, so that wake.sync can undo a rename. See sql/manage/sync_names.sql.
+create table if not exists wake._listed_names (
+  job_id bigint primary key,
+  names text[] not null
+);
+revoke all on wake._listed_names from public;
+
+insert into wake._listed_names
+select j.id, array[j.name] from wake.jobs j
+where j.source is not null and j.name is not null
+  and not exists (select from wake._listed_names known where known.job_id = j.id);

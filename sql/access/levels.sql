@@ -86,14 +86,14 @@ begin
   where pronamespace = 'wake'::regnamespace and pg_has_role(proowner, 'usage') and (
     provolatile <> 'v' or proname = 'now'
     or (rank >= 2 and proname in ('schedule', 'enqueue', 'unschedule', 'pause', 'resume', 'requeue', 'cancel',
-                                  '_released_schedule', '_released_enqueue', '_waiting_with_key', '_hold_key',
+                                  '_waiting_with_key', '_hold_key',
                                   '_enqueue_again', 'backfill', 'alert', 'test_alert',
                                   'sync', '_sync_edits', '_sync_job', '_sync_rename', '_set_commit_checks',
                                   '_remember_names',
                                   'finish', '_succeed', '_report_success', '_remember_no_transaction', 'work',
                                   '_work_claim', '_work_check_alerts', '_work_hold', '_work_release', '_work_on',
                                   '_execute', '_restore_session'))
-    or (rank >= 3 and proname in ('scan', '_released_scan', 'adopt', 'recover', 'finish_many', 'hand_back',
+    or (rank >= 3 and proname in ('scan', 'adopt', 'recover', 'finish_many', 'hand_back',
                                   'heartbeat', 'next_scan_in', '_note_logins', '_hold_deliveries', '_check_alerts',
                                   '_scan_ahead', '_scan_or_sleep', '_give_back', 'renew', 'note_waiting',
                                   'delay_retry', 'forbid_retry')));
@@ -125,10 +125,10 @@ begin
   -- The first release kept no such table, and a schema-only copy has lost its rows. Then the grants show the levels.
   insert into wake._access
   select r.oid, r.rolname,
-         case when bool_or(p.proname in ('scan', '_released_scan')) and bool_or(p.proname = '_succeed') then 'run'
+         case when bool_or(p.proname = 'heartbeat') and bool_or(p.proname = '_succeed') then 'run'
               when bool_or(p.proname = '_succeed') then 'write' else 'read' end, here
   from pg_proc p, aclexplode(p.proacl) acl join pg_roles r on r.oid = acl.grantee
-  where p.pronamespace = 'wake'::regnamespace and p.proname in ('_job_id', '_succeed', 'scan', '_released_scan')
+  where p.pronamespace = 'wake'::regnamespace and p.proname in ('_job_id', '_succeed', 'heartbeat')
     and (p.oid = any(known)) is not false and acl.grantee <> p.proowner and not exists (select from wake._access)
   group by r.oid, r.rolname
   having bool_or(p.proname = '_job_id');

@@ -13,8 +13,6 @@ begin
   execute format('alter function %s set plan_cache_mode = force_generic_plan set enable_seqscan = off '
                  'set enable_bitmapscan = off set enable_sort = off set enable_hashjoin = off '
                  'set enable_mergejoin = off set enable_memoize = off set jit = off',
-                 -- An earlier release's function of this name may still be there. The new one was written last.
-                 (select oid::regprocedure from pg_proc where pronamespace = 'wake'::regnamespace and proname = entry
-                  order by age(xmin) limit 1));
+                 format('wake.%I', entry)::regproc::oid::regprocedure);
 end
 $$;

@@ -7,13 +7,14 @@
 --   2. Runners that are asleep do not know of that yet. So writers go on notifying, and one at a time leaves its
 --      transaction id in wake._quiet_notifier. Once that one has committed, every runner has been woken.
 --   3. From then on, writers are silent. Each holds a shared lock, since it may commit after the period has ended.
+--      wake._silent_until spares them the other steps for a quarter of the period. The benchmark "enqueueing" needs it.
 --
 -- wake.next_scan_in is short during the period, and while anyone holds that lock. So whichever way a transaction ends,
 -- each runner is either woken after it or is still polling.
 
 create or replace function wake._microseconds(moment timestamptz) returns bigint
-language sql immutable
-return (extract(epoch from moment at time zone 'UTC') * 1000000)::bigint;
+language sql stable
+return (date_part('epoch', moment) * 1000000)::bigint;
 
 create or replace function wake._quiet_period() returns bigint
 language sql immutable
@@ -33,6 +34,15 @@ $$;
 create or replace function wake._waking_locks() returns int
 language sql stable
 return 'wake._quiet_until'::regclass::oid::int;
+
+create or replace function wake._is_silent_now() returns boolean
+language sql
+return (pg_sequence_last_value('wake._silent_until') - wake._microseconds(wake.now())) >> 15 = 0;  -- 0 to 33 ms ahead
+
+-- Joins the silent writers, if there are any. The time is read again once the lock is held.
+create or replace function wake._joins_the_silent() returns boolean
+language sql
+return wake._is_silent_now() and pg_try_advisory_xact_lock_shared(wake._waking_locks(), 0) and wake._is_silent_now();
 
 -- The id of the current subtransaction, whose rollback would undo a NOTIFY. Only a row that it writes shows that id.
 create or replace function wake._own_subtransaction() returns bigint
@@ -58,9 +68,9 @@ create or replace function wake._may_stay_silent() returns boolean
 language plpgsql as $$
 declare
   -- The key changes each second, so that one long transaction does not make all later ones look crowded.
-  is_alone boolean := pg_try_advisory_xact_lock(wake._waking_locks(),
-                                                (wake._microseconds(wake.now()) / 1000000 & 1048575)::int + 1);
+  is_alone boolean := pg_try_advisory_xact_lock(wake._waking_locks(), ceil(date_part('second', wake.now()))::int + 1);
   left_over bigint;
+  ends_at bigint;
   ignored bigint;
 begin
   if is_alone and wake._quiet_left() = 0 then
@@ -73,10 +83,13 @@ begin
   if left_over = 0 then
     ignored := setval('wake._quiet_notifier', 0);  -- runners may have gone to sleep since that one woke them
   end if;
-  if not is_alone and left_over < wake._quiet_period() * 3 / 4 then
-    ignored := setval('wake._quiet_until', wake._microseconds(wake.now()) + wake._quiet_period());
+  if not is_alone then
+    ends_at := setval('wake._quiet_until', wake._microseconds(wake.now()) + wake._quiet_period());
   end if;
   if left_over > 0 and wake._has_committed(pg_sequence_last_value('wake._quiet_notifier')) then
+    if not is_alone then
+      ignored := setval('wake._silent_until', ends_at - wake._quiet_period() * 3 / 4);
+    end if;
     return true;
   elsif is_alone then
     ignored := setval('wake._quiet_notifier', wake._own_subtransaction());

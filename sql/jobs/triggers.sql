@@ -226,9 +226,12 @@ $$;
 create or replace function wake._on_new_work() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
-  ignored text := wake._wake_runners();  -- PERFORM would start a whole query
+  ignored text;
 begin
-  ignored := wake._note_home();
+  if wake._joins_the_silent() is not true then
+    ignored := wake._wake_runners();  -- PERFORM would start a whole query
+    ignored := wake._note_home();
+  end if;
   return null;
 end
 $$;

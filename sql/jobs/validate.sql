@@ -1,10 +1,13 @@
 -- What a job's values may be. Only changed values are checked, so that a bad row can still be paused or mended.
 -- On INSERT there is no old row, and every value counts as changed.
 
--- A word, and each way to leave out one of its letters. Two words that share one of these differ by one typing error.
-create or replace function wake._with_a_letter_less(word text) returns text[]
+-- A pattern for an option with one letter missing, wrong, added or swapped with the next.
+create or replace function wake._typing_errors(option text) returns text
 language sql immutable
-return array(select overlay(word placing '' from place for 1) from generate_series(1, length(word) + 1) place);
+return (select '^(' || string_agg(left(option, place - 1) || '(.?' || substr(option, place + 1) || '|.'
+                                  || substr(option, place) || '|' || reverse(substr(option, place, 2))
+                                  || substr(option, place + 2) || ')', '|') || ')$'
+        from generate_series(1, length(option) + 1) place);
 
 -- Other keys may be a job's own data, but one that is nearly an option was meant to be that option.
 create or replace function wake._check_option_names(job wake.jobs) returns void
@@ -18,7 +21,7 @@ begin
       format('Write "%s", or choose a key that is less like it.', option))
     from jsonb_object_keys(job.args - options) key, lower(btrim(key)) word, unnest(options) option
     where case when abs(length(word) - length(option)) > 2 then false
-               else wake._with_a_letter_less(word) && wake._with_a_letter_less(option) or word = option || 'al' end;
+               else word ~ wake._typing_errors(option) or word = option || 'al' end;
   end if;
 end
 $$;

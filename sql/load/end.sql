@@ -1,23 +1,17 @@
 -- The end of a load: it drops what an earlier release left behind, and renews the grants.
 
--- An internal routine or view is obsolete if this load did not write it. What this load wrote carries the same
--- transaction id as wake.now(). Users' own objects, and whatever those depend on, stay.
+-- An internal routine or view is obsolete if this load did not write it, or has put it aside. Users' own objects, and
+-- whatever those depend on, stay.
 do $$
 declare
-  this_load xid := (select xmin from pg_proc where oid = 'wake.now()'::regprocedure);
   obsolete text;
   dropped_any boolean := true;
 begin
   while dropped_any loop  -- one may depend on another
     dropped_any := false;
     for obsolete in
-      select 'routine ' || oid::regprocedure from pg_proc
-      where pronamespace = 'wake'::regnamespace and starts_with(proname, '_') and not xmin = this_load
-        and pg_has_role(proowner, 'usage')
-      union all
-      select 'view ' || c.oid::regclass from pg_class c join pg_rewrite r on r.ev_class = c.oid
-      where c.relnamespace = 'wake'::regnamespace and starts_with(c.relname, '_') and c.relkind = 'v'
-        and r.rulename = '_RETURN' and not r.xmin = this_load and pg_has_role(c.relowner, 'usage')
+      select definition from wake._objects()
+      where name ~ '^_replaced[0-9]+_' or (starts_with(name, '_') and not is_loaded)
     loop
       begin
         execute 'drop ' || obsolete;

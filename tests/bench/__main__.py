@@ -3,7 +3,7 @@ import os
 import platform
 import sys
 
-from bench import databases, endurance, flows, lookups, pages, races, scale, spread, strain
+from bench import databases, endurance, enqueueing, flows, lookups, pages, races, scale, spread, strain
 from bench.harness import Bench
 
 PARTS = {
@@ -13,6 +13,7 @@ PARTS = {
         races.recurring_handlers,
         races.one_offs,
         races.latency,
+        enqueueing.enqueueing,
         races.registering,
         races.idle,
         databases.many_databases,

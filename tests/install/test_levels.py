@@ -15,7 +15,7 @@ def load(db):
 def upgrade(db):
     """A load in which the routines that each level needs are new, so that nobody has a grant on them yet."""
     db.execute("""
-        drop function wake.scan, wake._released_scan, wake.finish;
+        drop function wake.scan, wake.finish;
         alter function wake._job_id rename to _former_job_id;
         alter function wake._succeed rename to _former_succeed""")
     load(db)

@@ -16,7 +16,7 @@ HAS_CRON = (
     "exists (select from pg_catalog.pg_proc"
     " where proname = '_pgwake_access' and pronamespace = pg_catalog.to_regnamespace('cron'))"
 )
-_CRON_FOLDER = "compat/pg_cron/"
+_CRON_FOLDER = "pg_cron/"
 
 
 def _broken(what: str) -> Error:

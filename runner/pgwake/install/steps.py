@@ -24,8 +24,10 @@ def before_migrations() -> list[Step]:
 
 def after_migrations(*, pg_cron: bool) -> list[Step]:
     """Loads sql/. Schema cron is loaded if it is asked for, or is already there."""
+    begin, *others = schema.sql_files()
     return [
-        *map(from_file, schema.sql_files()),
+        from_file(begin),
+        *(Step(file.name, f"call wake._load($load${from_file(file).sql}$load$);") for file in others),
         *(from_file(file, None if pg_cron else schema.HAS_CRON) for file in schema.cron_files()),
         Step("name this version", f"comment on table wake._yoyo_version is {literal(schema.stamp())};"),
     ]
