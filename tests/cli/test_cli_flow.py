@@ -5,7 +5,7 @@ import json
 import pytest
 from psycopg.errors import InvalidParameterValue, UniqueViolation
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.install.migrate import migrate
 from support.bulk import add_chain, add_fan_in
 from support.flows import drain, step

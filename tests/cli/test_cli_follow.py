@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from pgwake import connection
 from pgwake.cli import _history
 from pgwake.cli._history import Filter, Follower
+from pgwake.database import connection
 from support.processes import PGWAKE
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import pgwake as library
-from pgwake.databases import Skipped, skipped_if_closed
+from pgwake.database.listing import Skipped, skipped_if_closed
 from pgwake.errors import ConnectionFailed
 from support.sql_jobs import in_a_loop, until
 

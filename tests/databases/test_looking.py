@@ -7,8 +7,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pgwake import cli
 from pgwake.cli import _databases
+from pgwake.database.survey import Survey
 from pgwake.errors import ConnectionFailed
-from pgwake.survey import Survey
 from support.proxy import Proxy
 from support.servers import open_folder
 

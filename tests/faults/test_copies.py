@@ -7,7 +7,7 @@ import psycopg
 import pytest
 from psycopg import sql
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.errors import Error
 from pgwake.install.migrate import check, migrate
 from pgwake.install.script import script

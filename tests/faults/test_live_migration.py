@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.install.migrate import migrate
 from support.database import eventually
 from support.effort import effort

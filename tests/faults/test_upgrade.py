@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.install.migrate import check, migrate
 from pgwake.install.script import script
 from support import earlier

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.install.migrate import migrate
 from support.installs import level_in_effect, open_to_public
 

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.errors import Error
 from pgwake.install import schema
 from pgwake.install.migrate import check, migrate

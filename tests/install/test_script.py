@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.install.migrate import migrate
 from pgwake.install.script import script
 from support.installs import dump, give_public_everything_new, later_release, open_to_public, psql

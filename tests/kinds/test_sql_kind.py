@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pgwake.connection import parameters
+from pgwake.database.connection import parameters
 from pgwake.kinds.sql.logins import Logins
 from support.database import PASSWORD, Database, eventually
 from support.servers import private_server

@@ -7,11 +7,11 @@ from unittest.mock import AsyncMock
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from pgwake import connection
+from pgwake.database import connection
+from pgwake.database.password import PasswordCommand
 from pgwake.errors import ConnectionFailed, Error
 from pgwake.kinds.sql import logins
 from pgwake.kinds.sql.attempt import Attempt
-from pgwake.password import PasswordCommand
 from support import sites
 from support.database import Database
 from support.servers import open_folder, private_server

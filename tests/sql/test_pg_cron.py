@@ -4,7 +4,7 @@ import psycopg
 import pytest
 from psycopg import errors
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.install.migrate import migrate
 from pgwake.install.script import script
 from support.pg_cron import BACKWARDS, READ_ALIKE, READ_DIFFERENTLY, later_pg_cron_preloaded

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.install.migrate import migrate
 from pgwake.install.script import script
 from support.database import Database

@@ -3,7 +3,7 @@
 import pytest
 from psycopg.errors import RaiseException
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.install.migrate import migrate
 
 # A routine needs no pin if only a pinned one can reach it: no level may execute it, and no trigger or view calls it.

@@ -4,7 +4,7 @@ import asyncio
 import functools
 from dataclasses import fields
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.kinds.sql.kind import Sql
 from pgwake.kinds.sql.logins import Logins
 from pgwake.run import Run

@@ -6,11 +6,11 @@ from typing import Generic, TypeVar
 
 import click
 
-from pgwake import databases
 from pgwake.cli import _query
 from pgwake.cli._options import F
+from pgwake.database import listing
+from pgwake.database.survey import Survey
 from pgwake.errors import Error
-from pgwake.survey import Survey
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ def database_options(command: F) -> F:
 
 
 def are_chosen(names: Sequence[str], every: bool, trust_owners: Sequence[str]) -> bool:
-    databases.check_choice(names, every)
+    listing.check_choice(names, every)
     if trust_owners and not every:
         raise Error("--trust-owner says which databases --all-databases takes. Add that, or leave it out.")
     return bool(names) or every
@@ -50,23 +50,23 @@ class Readings(Generic[T]):
         self, dsn: str | None, names: Sequence[str], trust_owners: Sequence[str], read: Callable[[_query.Connection], T]
     ) -> None:
         survey = Survey(dsn=dsn, patience=PATIENCE, trusted_owners=None if names else trust_owners)
-        listing = dict.fromkeys(names) if names else survey.list_databases()
-        read_in = survey.read([name for name, reason in listing.items() if not reason], read)
+        found = dict.fromkeys(names) if names else survey.list_databases()
+        read_in = survey.read([name for name, reason in found.items() if not reason], read)
         self.found: dict[str, T] = {}
         self.failed: dict[str, Error] = {}
         self.skipped: dict[str, Error] = {}
         """Those that may have pgwake, but were left out."""
-        for name in sorted(listing):
-            result = listing[name] or read_in[name]
+        for name in sorted(found):
+            result = found[name] or read_in[name]
             if not isinstance(result, Error):
                 self.found[name] = result
-            elif not isinstance(result, databases.NotInstalled):
-                (self.skipped if isinstance(result, databases.Skipped) else self.failed)[name] = result
+            elif not isinstance(result, listing.NotInstalled):
+                (self.skipped if isinstance(result, listing.Skipped) else self.failed)[name] = result
 
     def tell_of_the_rest(self) -> None:
         for name, reason in self.skipped.items():
-            _query.remark(f"skipped {databases.about(name, reason)}")
+            _query.remark(f"skipped {listing.about(name, reason)}")
         for name, error in self.failed.items():
-            _query.remark(f"pgwake: {databases.about(name, error)}")
+            _query.remark(f"pgwake: {listing.about(name, error)}")
         if not (self.found or self.failed):
             sys.exit("pgwake: --all-databases found no database with pgwake in it that this role trusts.")

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import psycopg
 
-from pgwake import connection
 from pgwake.cli import _query
 from pgwake.cli._history import Follower
+from pgwake.database import connection
 from pgwake.errors import ConnectionFailed, from_database
 
 _SECONDS_BETWEEN_LOOKS = 1

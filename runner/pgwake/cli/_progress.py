@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import psycopg
 
-from pgwake import connection
 from pgwake.cli import _query, _table
+from pgwake.database import connection
 from pgwake.errors import ConnectionFailed, Error, from_database, printable
 
 _SECONDS_BETWEEN_LOOKS = 1.0

@@ -10,7 +10,7 @@ from typing import Any, LiteralString
 import click
 import psycopg
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.errors import Error, one_line
 
 Connection = psycopg.Connection[Any]

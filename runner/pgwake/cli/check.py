@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import click
 import psycopg
 
-from pgwake import connection
 from pgwake.cli import _query
 from pgwake.cli._databases import Readings, are_chosen, database_options, trust_option
 from pgwake.cli._options import dsn_option, json_option
-from pgwake.databases import about
+from pgwake.database import connection
+from pgwake.database.listing import about
 from pgwake.errors import ConnectionFailed, Error, from_database, printable
 from pgwake.install import schema
 from pgwake.install.migrate import applied_migrations

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from pgwake import connection
 from pgwake.cli import _page
+from pgwake.database import connection
 from pgwake.dev import embedded
 from pgwake.errors import Error
 from pgwake.install.migrate import migrate

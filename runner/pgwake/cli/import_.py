@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from pgwake import connection
 from pgwake.cli._options import dsn_option
+from pgwake.database import connection
 from pgwake.errors import Error, printable
 from pgwake.importing import crontab, crontab_file, crontab_names, crontab_secrets, host, pg_cron
 from pgwake.importing.plan import Connection, Plan

@@ -2,8 +2,8 @@
 
 import click
 
-from pgwake import connection
 from pgwake.cli._options import dsn_option
+from pgwake.database import connection
 from pgwake.install import migrate as migrations
 
 

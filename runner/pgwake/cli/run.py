@@ -13,9 +13,9 @@ import click
 
 from pgwake.cli._databases import database_options
 from pgwake.cli._options import dsn_option, duration_option
+from pgwake.database.password import PasswordCommand
 from pgwake.kinds import handler_registry
 from pgwake.kinds.handler_modules import import_modules
-from pgwake.password import PasswordCommand
 from pgwake.runner import service
 from pgwake.runner.log import JsonFormatter, TextFormatter
 from pgwake.runner.log_handlers import ToStandardError

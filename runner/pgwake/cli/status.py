@@ -8,7 +8,7 @@ from pgwake.cli import _query
 from pgwake.cli._databases import Readings, are_chosen, database_options, trust_option
 from pgwake.cli._options import dsn_option, json_option, limit_option
 from pgwake.cli._table import table
-from pgwake.databases import about
+from pgwake.database.listing import about
 from pgwake.install import schema
 
 # One-offs that need nobody's attention. One that failed is not among them.

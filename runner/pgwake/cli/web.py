@@ -5,9 +5,9 @@ import signal
 
 import click
 
-from pgwake import connection
 from pgwake.cli import _page
 from pgwake.cli._options import dsn_option
+from pgwake.database import connection
 from pgwake.errors import Error
 
 

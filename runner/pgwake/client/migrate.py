@@ -2,7 +2,7 @@
 
 import psycopg
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.errors import from_database
 from pgwake.install import migrate as migrations
 

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 import psycopg
 from psycopg.errors import Diagnostic
 
-from pgwake import pooler
-from pgwake.connection import Parameters
+from pgwake.database import pooler
+from pgwake.database.connection import Parameters
+from pgwake.database.link import Link, Rows, Values
 from pgwake.errors import ConnectionFailed, from_database
-from pgwake.link import Link, Rows, Values
 from pgwake.runner.store import Event
 
 _SCHEDULER_EVENT = "WK001"

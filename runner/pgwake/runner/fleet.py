@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from pgwake import connection, databases
+from pgwake.database import connection, listing
 from pgwake.errors import ConnectionFailed, Error
 from pgwake.kinds.base import Kind
 from pgwake.runner import duties, startup
@@ -50,7 +50,7 @@ class Fleet:
         self._common = Common(parameters, kinds, options, log, places, self._changed.set)
         self._members: dict[str, Member] = {}
         self._leaving: list[asyncio.Task[None]] = []  # the tasks of databases that have gone
-        self._first_listing: Mapping[str, databases.Skipped | None] = dict.fromkeys(options.databases)
+        self._first_listing: Mapping[str, listing.Skipped | None] = dict.fromkeys(options.databases)
         self._listing_error: str | None = None
 
     @property
@@ -145,7 +145,7 @@ class Fleet:
 
     def _failure(self, verb: str) -> Error:
         failed = {name: error for name in self.ailments() if (error := self._members[name].trouble)}
-        reasons = [databases.about(name, self._log.redact(str(error))) for name, error in failed.items()]
+        reasons = [listing.about(name, self._log.redact(str(error))) for name, error in failed.items()]
         if len(reasons) > _NAMED_IN_AN_ERROR:
             reasons[_NAMED_IN_AN_ERROR:] = ["the log has the rest"]
         return Error(f"could not {verb} {len(failed)} of {len(self.ailments())} databases: {'; '.join(reasons)}")
@@ -162,10 +162,10 @@ class Fleet:
             await asyncio.sleep(self._common.seconds_to_work)
             self._stop_claiming()
 
-    async def _list(self) -> dict[str, databases.Skipped | None]:
+    async def _list(self) -> dict[str, listing.Skipped | None]:
         with contextlib.closing(Channel(connection.for_listing(self._common.parameters), _LISTING_PATIENCE)) as channel:
-            rows, _ = await channel.call(databases.LIST)
-        return databases.listed(rows)
+            rows, _ = await channel.call(listing.LIST)
+        return listing.listed(rows)
 
     async def _keep_listing(self) -> None:
         while self._options.all_databases:
@@ -183,7 +183,7 @@ class Fleet:
             if not self._common.closing.is_set():
                 self._take_listing(listing)
 
-    def _take_listing(self, listing: Mapping[str, databases.Skipped | None]) -> None:
+    def _take_listing(self, listing: Mapping[str, listing.Skipped | None]) -> None:
         self._leaving = [task for task in self._leaving if not task.done()]
         for name, member in list(self._members.items()):
             if name not in listing or (listing[name] and member.is_active):

@@ -12,7 +12,7 @@ import os
 import threading
 from collections.abc import AsyncIterator, Iterable
 
-from pgwake.password import PasswordCommand
+from pgwake.database.password import PasswordCommand
 from pgwake.runner import service
 from pgwake.runner.log_handlers import ToLogger
 from pgwake.runner.options import Duration, Options, default_name, names, seconds

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from pgwake import connection, databases
+from pgwake.database import connection, listing
 from pgwake.errors import ConnectionFailed, Error, one_line
 from pgwake.kinds.base import Kind
 from pgwake.kinds.sql.kind import Sql
@@ -81,7 +81,7 @@ class Member:
 
     @property
     def is_skipped(self) -> bool:
-        return isinstance(self.trouble, databases.Skipped)
+        return isinstance(self.trouble, listing.Skipped)
 
     def ailment(self) -> str | None:
         """Any thread may call this."""
@@ -112,9 +112,9 @@ class Member:
     def note_trouble(self, error: Error) -> None:
         """Logs it, unless it is the same as last time."""
         if str(error) != str(self.trouble):
-            if isinstance(error, databases.NotInstalled):
+            if isinstance(error, listing.NotInstalled):
                 self._log.info("database_skipped", detail=error)
-            elif isinstance(error, databases.Skipped):
+            elif isinstance(error, listing.Skipped):
                 self._log.warning("database_skipped", detail=error)
             else:
                 self._log.warning("database_failed", error=error)
@@ -128,7 +128,7 @@ class Member:
             try:
                 return await self._serve()
             except Error as error:
-                self.note_trouble(databases.skipped_if_closed(error) if self._options.all_databases else error)
+                self.note_trouble(listing.skipped_if_closed(error) if self._options.all_databases else error)
             except Exception as error:  # whatever it is, the other databases must go on
                 self.note_trouble(Error(one_line(f"{type(error).__name__}: {error}")))
             if self._options.once or self.is_skipped:  # the next listing starts a skipped one again

@@ -11,14 +11,14 @@ from typing import Any, Self
 
 import psycopg
 
-from pgwake import connection, databases
+from pgwake.database import connection, listing
+from pgwake.database.survey import Connection, Survey
 from pgwake.errors import Error
 from pgwake.runner import metrics
 from pgwake.runner.fleet import Fleet
 from pgwake.runner.log import Log
 from pgwake.runner.loop import Runner
 from pgwake.runner.options import Options
-from pgwake.survey import Connection, Survey
 
 _PATIENCE = 10  # seconds, for a client's request and for the database's answer
 _PATIENCE_WITH_MANY = 4, 8  # seconds for each database, and for all; Prometheus gives up after ten
@@ -75,7 +75,7 @@ class Monitor(socketserver.ThreadingTCPServer):
 
     def health(self) -> tuple[HTTPStatus, str]:
         ailment = self.runner.ailment() if self.runner else "no scan yet"
-        lines = [ailment or "ok", *(databases.about(name, why) for name, why in self._ailments().items() if why)]
+        lines = [ailment or "ok", *(listing.about(name, why) for name, why in self._ailments().items() if why)]
         return HTTPStatus.SERVICE_UNAVAILABLE if ailment else HTTPStatus.OK, "\n".join(lines) + "\n"
 
     def metrics(self) -> tuple[HTTPStatus, str]:

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from pgwake.databases import check_choice
+from pgwake.database.listing import check_choice
+from pgwake.database.password import PasswordCommand
 from pgwake.errors import Error
-from pgwake.password import PasswordCommand
 
 Duration = str | float | timedelta
 

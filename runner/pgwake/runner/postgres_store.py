@@ -9,11 +9,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
-from pgwake import databases, exact_json, pooler
-from pgwake.connection import Parameters
+from pgwake import exact_json
+from pgwake.database import listing, pooler
+from pgwake.database.connection import Parameters
+from pgwake.database.link import Link, Rows, Values
 from pgwake.errors import ConnectionFailed, Error
 from pgwake.install import schema
-from pgwake.link import Link, Rows, Values
 from pgwake.run import Outcome, Run
 from pgwake.runner.channel import Channel, Guest
 from pgwake.runner.log import Log
@@ -135,7 +136,7 @@ class PostgresStore:
             rows, events = await self._scans.call(query, {**self._arguments, "max_jobs": max_jobs, "kinds": kinds})
         except Error as error:
             if self._options.all_databases and str(error).startswith(_OTHER_ENVIRONMENT):
-                raise databases.Skipped(str(error)) from None
+                raise listing.Skipped(str(error)) from None
             raise
         sleep = rows.pop()[-2] / 1e6 if rows and rows[0][0] is None else None
         self._is_idle = not rows and not self._options.once
@@ -274,11 +275,11 @@ class PostgresStore:
 
     async def _require_trust(self, link: Link) -> None:
         """Asked before each call, since the schema can be dropped and made again by another role at any time."""
-        databases.require_trust(await link.query(databases.SCHEMA_OWNER), self._options.trust_owners)
+        listing.require_trust(await link.query(listing.SCHEMA_OWNER), self._options.trust_owners)
 
     async def _prepare_for_scans(self, link: Link) -> None:
         if self._options.all_databases:  # at each login, since a copy may have taken the database's place meanwhile
-            databases.refuse_copy(await link.query("select wake.copy_of()"))
+            listing.refuse_copy(await link.query("select wake.copy_of()"))
         if self._hears_notify and self._scans.proxied and await pooler.shares_sessions(self._parameters):
             self._hears_notify = False
             self._log.warning(

@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from pgwake import connection
+from pgwake.database import connection
+from pgwake.database.password import PasswordCommand
 from pgwake.errors import Error
 from pgwake.kinds import handler_registry
 from pgwake.kinds.base import Kind
 from pgwake.kinds.handlers import Handlers
 from pgwake.kinds.shell import Shell
 from pgwake.kinds.sql.kind import Sql
-from pgwake.password import PasswordCommand
 from pgwake.runner import startup
 from pgwake.runner.duties import Duties
 from pgwake.runner.fleet import Fleet

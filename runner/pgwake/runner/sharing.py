@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from pgwake.databases import Skipped
+from pgwake.database.listing import Skipped
 from pgwake.errors import Error
 from pgwake.kinds.base import Done, Kind, Stop
 from pgwake.run import STOPPED, Outcome, Run

@@ -5,7 +5,7 @@ import contextlib
 import math
 from collections.abc import Iterable
 
-from pgwake.connection import Parameters
+from pgwake.database.connection import Parameters
 from pgwake.errors import ConnectionFailed, Error
 from pgwake.kinds.sql.logins import Logins
 from pgwake.runner.log import Log

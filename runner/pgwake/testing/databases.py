@@ -12,8 +12,8 @@ from urllib.parse import quote, urlencode
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from pgwake import connection
 from pgwake.client.migrate import migrate
+from pgwake.database import connection
 from pgwake.dev import embedded
 from pgwake.errors import Error
 

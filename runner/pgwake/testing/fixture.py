@@ -13,7 +13,8 @@ from psycopg import sql
 from psycopg.rows import class_row
 from psycopg.types.json import set_json_loads
 
-from pgwake import connection, exact_json
+from pgwake import exact_json
+from pgwake.database import connection
 from pgwake.errors import Error
 from pgwake.kinds import handler_registry
 from pgwake.kinds.handler_registry import Handler

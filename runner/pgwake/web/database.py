@@ -10,7 +10,7 @@ from typing import Any, Self
 import psycopg
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from pgwake import connection
+from pgwake.database import connection
 from pgwake.errors import ConnectionFailed
 
 Row = dict[str, Any]

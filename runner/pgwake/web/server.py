@@ -3,34 +3,17 @@
 import contextlib
 import os
 import secrets
-import socket
 import threading
 from collections.abc import Iterator
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import uvicorn
 
+from pgwake.address import listen
 from pgwake.errors import Error
 from pgwake.web.application import build
 from pgwake.web.token import Token
 from pgwake.web.visit import Site
-
-
-def _listen(address: str) -> socket.socket:
-    try:
-        parts = urlsplit(f"//{address}")
-        if not parts.hostname or parts.port is None or parts.netloc != address:
-            raise ValueError
-        family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
-        listener = socket.create_server((parts.hostname, parts.port), family=family)
-    except (ValueError, TypeError):
-        raise Error(f"cannot listen on {address!r}. Write HOST:PORT, as in 127.0.0.1:8642 or [::1]:8642.") from None
-    except OSError as error:
-        raise Error(
-            f"cannot listen on {address!r}: {error.strerror}. Give --listen a free port on an address of this host."
-        ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
-    return listener
 
 
 class Server:
@@ -40,7 +23,7 @@ class Server:
         token = os.environ.get("PGWAKE_WEB_TOKEN") or secrets.token_urlsafe(24)
         if not token.isprintable():
             raise Error("PGWAKE_WEB_TOKEN has a line break or another character that cannot be printed. Remove it.")
-        self._listener = _listen(address)
+        self._listener = listen(address, usual_port=8642)
         port = self._listener.getsockname()[1]
         host = address.rpartition(":")[0]
         host = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import psycopg
 
-from pgwake import pooler
-from pgwake.connection import Parameters
+from pgwake.database import pooler
+from pgwake.database.connection import Parameters
 from pgwake.errors import ConnectionFailed, Error
 from pgwake.kinds.sql.owners import Login, Owners, UnexplainedRefusal
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import psycopg
 
-from pgwake.connection import Parameters
+from pgwake.database.connection import Parameters
 from pgwake.errors import ConnectionFailed, Error, from_database, printable
 from pgwake.kinds.sql import role_settings
 from pgwake.kinds.sql.session import Session

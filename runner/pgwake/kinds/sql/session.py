@@ -17,7 +17,7 @@ from psycopg.errors import Diagnostic
 from psycopg.pq import DiagnosticField as Field
 from psycopg.pq.abc import PGresult
 
-from pgwake import connection
+from pgwake.database import connection
 
 _ROW = int(pq.ExecStatus.SINGLE_TUPLE)
 _FAILED = int(pq.ExecStatus.FATAL_ERROR)

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 import psycopg
 
-from pgwake import connection, databases
+from pgwake.database import connection, listing
+from pgwake.database.password import PasswordCommand
 from pgwake.errors import ConnectionFailed, Error, from_database
-from pgwake.password import PasswordCommand
 
 T = TypeVar("T")
 Connection = psycopg.Connection[Any]
@@ -32,10 +32,10 @@ class Survey:
     """For `--all-databases`. With None, the databases were named, and so are trusted."""
     password_command: PasswordCommand | None = None
 
-    def list_databases(self) -> dict[str, databases.Skipped | None]:
+    def list_databases(self) -> dict[str, listing.Skipped | None]:
         given = connection.for_listing(connection.parameters(self.dsn, self.password_command))
         with self._transaction(given, self.patience) as conn:
-            return databases.listed(conn.execute(databases.LIST).fetchall())
+            return listing.listed(conn.execute(listing.LIST).fetchall())
 
     def read(
         self, names: Iterable[str], read_one: Callable[[Connection], T], within: float = math.inf
@@ -51,10 +51,10 @@ class Survey:
             try:
                 with self._transaction(connection.in_database(given, name), seconds) as conn:
                     if self.trusted_owners is not None:
-                        databases.require_trust(conn.execute(databases.SCHEMA_OWNER).fetchall(), self.trusted_owners)
+                        listing.require_trust(conn.execute(listing.SCHEMA_OWNER).fetchall(), self.trusted_owners)
                     return name, read_one(conn)
             except Error as error:
-                return name, error if self.trusted_owners is None else databases.skipped_if_closed(error)
+                return name, error if self.trusted_owners is None else listing.skipped_if_closed(error)
 
         threads = ThreadPoolExecutor(_AT_ONCE)
         try:

@@ -6,8 +6,8 @@ import secrets
 
 from psycopg import sql
 
-from pgwake.connection import Parameters
-from pgwake.link import Link
+from pgwake.database.connection import Parameters
+from pgwake.database.link import Link
 
 
 async def is_proxied(link: Link) -> bool:

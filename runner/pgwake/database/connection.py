@@ -7,8 +7,8 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from pgwake.database.password import PasswordCommand
 from pgwake.errors import ConnectionFailed, Error, one_line
-from pgwake.password import PasswordCommand
 
 Parameters = dict[str, Any]
 """libpq's keywords. The password may be a `PasswordCommand`, so pass them through `with_password` at each login."""

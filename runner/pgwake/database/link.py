@@ -10,7 +10,7 @@ from typing import Any, Self
 import psycopg
 from psycopg.errors import Diagnostic
 
-from pgwake import connection
+from pgwake.database import connection
 
 Rows = list[tuple[Any, ...]]
 Values = Mapping[str, object]
