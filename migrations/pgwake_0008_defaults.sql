@@ -3,6 +3,39 @@
 
 select wake._lock_for_upgrade(tables_change => true);
 
+-- An earlier runner records a SQL job's success through routines that are about to change, so it must have no such run
+-- under way. Such a runner has declared its poll, or has a session under its usual name.
+do $$
+declare
+  busy text := (
+    select string_agg(distinct to_json(l.runner)::text, ', ')
+    from wake._leases l join wake.jobs j on j.id = l.job_id
+    where j.kind = 'sql' and l.expires_at > clock_timestamp() and not starts_with(l.runner, 'wake.work/')
+      and not exists (select from wake._results r where r.run_id = l.run_id)
+      and (l.claimed_ahead or exists (select from wake.runners r where r.runner = l.runner and r._poll is not null)
+           or exists (select from pg_stat_activity
+                      where datname = current_database() and application_name = 'pgwake' and pid <> pg_backend_pid())));
+  old_scan regprocedure;
+begin
+  if busy is not null and to_regproc('wake.succeed') is null then
+    raise exception 'a runner of an earlier release has SQL jobs under way: %', busy using errcode = 'object_in_use',
+      hint = 'Stop the runners, migrate, and start the new ones. If one has died, wait until its lease has ended.';
+  end if;
+  -- Stock yoyo loads sql/ in a later transaction. Nothing must be claimed until then.
+  for old_scan in select oid from pg_proc where pronamespace = 'wake'::regnamespace and proname = '_scan' loop
+    execute format('drop function %s', old_scan);
+  end loop;
+end
+$$;
+
+-- A dead runner's run that was claimed ahead may never have started, so it is handed back and spends no retry.
+-- wake._leases.claimed_ahead and job_address, and wake._results.left_to_runner, are unused from here on. They stay,
+-- because a call that waits for this migration's locks goes on with the code that it started with.
+insert into wake._results (run_id, job_id, status, error, handed_back)
+select run_id, job_id, 'lost', 'the runner was gone before it had renewed the lease', true
+from wake._leases where claimed_ahead
+on conflict do nothing;
+
 -- sql/base/waking.sql explains these four. Sequences serve as variables that no transaction locks or rolls back.
 create sequence if not exists wake._quiet_until minvalue -9223372036854775808 start 0;
 create sequence if not exists wake._silent_until minvalue -9223372036854775808 start 0;
@@ -69,3 +102,5 @@ insert into wake._listed_names
 select j.id, array[j.name] from wake.jobs j
 where j.source is not null and j.name is not null
   and not exists (select from wake._listed_names known where known.job_id = j.id);
+
+alter table if exists wake._unbroken rename to _crash_sentinel;

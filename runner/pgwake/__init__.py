@@ -25,14 +25,14 @@ if TYPE_CHECKING:
     from pgwake.errors import Error
     from pgwake.kinds.handler_registry import handler
     from pgwake.run import Run
+    from pgwake.runner.databases.group import Summary
     from pgwake.runner.in_application import running
-    from pgwake.runner.loop import Summary
     from pgwake.runner.service import run_once
 else:  # hidden from type checkers, which would otherwise accept any name
     _MODULES = {
         "Error": "errors",
         "Run": "run",
-        "Summary": "runner.loop",
+        "Summary": "runner.databases.group",
         "enqueue": "client.enqueue",
         "enqueue_async": "client.enqueue",
         "enqueue_many": "client.enqueue",

@@ -69,9 +69,7 @@ class Outcome:
     error: str | None = None
     output: str | None = None
     recorded: bool = False
-    """The success was committed with the job's own work, and needs no report."""
-    needs_ending: bool = False
-    """That success is stored only as a report, which the database has yet to turn into history."""
+    """The success was committed with the job's own work. It needs no report, but a scan to settle it."""
     rolled_back: bool = False
     """The work is known to have had no effects, so it is safe to run again even if the job allows no retry."""
     retry_after: float | None = None

@@ -86,17 +86,14 @@ begin
   where pronamespace = 'wake'::regnamespace and pg_has_role(proowner, 'usage') and (
     provolatile <> 'v' or proname = 'now'
     or (rank >= 2 and proname in ('schedule', 'enqueue', 'unschedule', 'pause', 'resume', 'requeue', 'cancel',
-                                  '_waiting_with_key', '_hold_key',
-                                  '_enqueue_again', 'backfill', 'alert', 'test_alert',
+                                  '_waiting_with_key', '_hold_key', '_enqueue_again', 'backfill', 'alert', 'test_alert',
                                   'sync', '_sync_edits', '_sync_job', '_sync_rename', '_set_commit_checks',
-                                  '_remember_names',
-                                  'finish', '_succeed', '_report_success', '_remember_no_transaction', 'work',
-                                  '_work_claim', '_work_check_alerts', '_work_hold', '_work_release', '_work_on',
-                                  '_execute', '_restore_session'))
-    or (rank >= 3 and proname in ('scan', 'adopt', 'recover', 'finish_many', 'hand_back',
-                                  'heartbeat', 'next_scan_in', '_note_logins', '_hold_deliveries', '_check_alerts',
-                                  '_scan_ahead', '_scan_or_sleep', '_give_back', 'renew', 'note_waiting',
-                                  'delay_retry', 'forbid_retry')));
+                                  '_remember_names', 'finish', 'succeed', '_succeed', 'remember_no_transaction',
+                                  'work', '_work_claim', '_work_check_alerts', '_work_hold', '_work_release',
+                                  '_work_on', '_execute', '_restore_session'))
+    or (rank >= 3 and proname in ('scan', 'adopt', 'recover', 'finish_many', 'hand_back', 'heartbeat', 'renew',
+                                  'next_scan_in', 'note_waiting', 'delay_retry', 'forbid_retry', 'note_logins',
+                                  'hold_deliveries', 'check_alerts')));
   select string_agg(oid::regclass::text, ', ') into relations
   from pg_class
   where relnamespace = 'wake'::regnamespace and relkind in ('r', 'v', 'S') and pg_has_role(relowner, 'usage');

@@ -90,7 +90,7 @@ begin
   outer_mark := wake._begin_own_write();
   update wake.jobs j
   set after = nullif(j.after, '{}'), schedule = case when j.after is null then '@manual' else j.schedule end,
-      _schedule_error = null, _written_in = pg_current_xact_id()
+      _schedule_error = null
   where j.id = any(job_ids) and (j.after = '{}' or (j.after is null and j.schedule ~* E'^\\s*@manual\\s*$'));
   outer_mark := wake._end_own_write(outer_mark);
 

@@ -16,6 +16,20 @@
 -- Only two things can go unseen: a write that bypasses the triggers, and a run whose job was deleted before the
 -- bookmark knew of the run. For their sake a bookmark expires, and a scan starts afresh.
 
+-- Any session fires this, so it names nothing through a search_path. Its trigger comes last, after all other changes.
+create or replace function wake._note_writer() returns trigger
+language plpgsql as $$
+begin
+  new._written_in := pg_catalog.pg_current_xact_id();
+  return new;
+end
+$$;
+
+create or replace trigger g_bookmark before insert or update on wake.jobs
+for each row when ((new.status in ('pending', 'running') or new._run_id is not null)
+                   and new._written_in is distinct from pg_current_xact_id())
+execute function wake._note_writer();
+
 -- Runners that serve different jobs may share a session, through a pooler.
 create or replace function wake._bookmark_name(kinds text[], queues text[]) returns text
 language sql stable
@@ -148,8 +162,9 @@ begin
   -- Each ORDER BY chooses an index.
   waiting as materialized (
     select job.* from writers, lateral (
-      select w.kind, w.queue, w.priority, w.execute_at, w.due_at, w.id from wake._waiting w
-      where w.written_in >= first and w.written_in < past order by w.written_in) job),
+      select j.kind, j.queue, j.priority, j.execute_at, wake._due_at(j) as due_at, j.id from wake.jobs j
+      where j.enabled and j.status = 'pending' and j._run_id is null and _written_in >= first and _written_in < past
+      order by _written_in) job),
   positions as (
     select kind, queue, null::int as priority, execute_at as since, id from waiting where execute_at is not null
     union all
@@ -255,7 +270,7 @@ $$;
 
 -- What there is to do for the runs that a bookmark knows. It locks what is to be recovered, because recovery reads the
 -- indexes from their front, and should not do so in vain.
-create or replace function wake._look_at_runs(run_ids bigint[], moment timestamptz,
+create or replace function wake._chores_for_runs(run_ids bigint[], moment timestamptz,
   out recover boolean, out first_result bigint)
 language plpgsql as $$
 begin
@@ -264,7 +279,7 @@ begin
                            and not wake._is_aside(result.job_id, moment)
                       when lease.expires_at <= moment and (lease.aside_until > moment) is not true
                       then (select true from wake._leases l where l.run_id = run.id for update skip locked) end),
-         min(lease.run_id) filter (where wake._is_for_a_scan(result, moment))
+         min(lease.run_id) filter (where result.run_id is not null)
   into recover, first_result
   from unnest(run_ids) run (id)
   left join lateral (select * from wake._expiring e where e.run_id = run.id offset 0) lease on true

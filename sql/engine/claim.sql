@@ -2,10 +2,8 @@
 
 -- Locks the most urgent jobs, and returns their rows' addresses and their ids, in order. It reads the front of each
 -- route without locks first, because a lock would hide a job from other scans even if this one did not take it.
--- is_ahead says that the runner has no free slots for them yet. limited names the queues that have a limit.
 create or replace function wake._lock_ready_jobs(routes wake._route[], wanted int, moment timestamptz,
-  due_by timestamptz, only_owner text, is_ahead boolean, limited text[], out addresses tid[], out job_ids bigint[],
-  out owners name[])
+  due_by timestamptz, only_owner text, out addresses tid[], out job_ids bigint[], out owners name[])
 language plpgsql as $$
 declare
   depth bigint := wanted;
@@ -16,10 +14,6 @@ begin
     select array_agg(ready.address), array_agg(ready.version) into seen, versions
     from wake._ready(routes, moment, due_by, only_owner, depth) ready;
     exit when seen is null;
-    if is_ahead then
-      seen := seen[:wake._count_ahead(seen, limited, moment)];
-      versions := versions[:cardinality(seen)];
-    end if;
 
     select array_agg(locked.address), array_agg(locked.id), array_agg(distinct locked.owner)
     into addresses, job_ids, owners
@@ -107,21 +101,21 @@ $$;
 create or replace view wake._run_ids as
 select coalesce((select run_id from wake._leases where run_id > ended.id order by run_id desc limit 1), ended.id)
          as highest,
-       exists (select from wake._unbroken where _only_row) as unbroken
+       exists (select from wake._crash_sentinel where _only_row) as has_not_crashed
 from (select greatest((select id from wake.history order by id desc limit 1), 0) offset 0) ended (id);
 
-create or replace function wake._run_ids_are_safe(highest bigint, unbroken boolean) returns boolean
+create or replace function wake._run_ids_are_safe(highest bigint, has_not_crashed boolean) returns boolean
 language sql
-return unbroken and highest <= coalesce(pg_sequence_last_value('wake.history_id_seq'), 0);
+return has_not_crashed and highest <= coalesce(pg_sequence_last_value('wake.history_id_seq'), 0);
 
 create or replace function wake._mend_run_ids() returns void
 language plpgsql as $$
 begin
   -- Go well clear of the ids that were lost, and of those that other scans are drawing.
   perform setval('wake.history_id_seq', greatest(highest, nextval('wake.history_id_seq')) + 1000000)
-  from wake._run_ids where not wake._run_ids_are_safe(highest, unbroken);
-  if found and pg_try_advisory_xact_lock('wake._unbroken'::regclass::oid::int, 0) then
-    insert into wake._unbroken default values on conflict do nothing;
+  from wake._run_ids where not wake._run_ids_are_safe(highest, has_not_crashed);
+  if found and pg_try_advisory_xact_lock('wake._crash_sentinel'::regclass::oid::int, 0) then
+    insert into wake._crash_sentinel default values on conflict do nothing;
   end if;
 end
 $$;
@@ -137,8 +131,7 @@ return case when (wake._request(job) <= case when not job._recovering then momen
 
 -- Makes runs of these locked jobs. One whose slots are all skipped, or whose schedule turns out not to parse, moves on
 -- without a run.
-create or replace function wake._claim(addresses tid[], runner text, lease interval, limited text[], moment timestamptz,
-  is_ahead boolean)
+create or replace function wake._claim(addresses tid[], runner text, lease interval, limited text[], moment timestamptz)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
                attempt int, cause text, timeout interval, owner name)
 language plpgsql as $$
@@ -202,20 +195,20 @@ begin
         _hand_backs = case when p.is_further_attempt then j._hand_backs else 0 end,
         _again = p.is_further_attempt and j._again,
         _run_id = p.run_id, _retry_at = null, _recovering = false, _cancelled = false,
-        _schedule_error = coalesce(p.error, j._schedule_error), updated_at = moment, _written_in = pg_current_xact_id()
+        _schedule_error = coalesce(p.error, j._schedule_error), updated_at = moment
     from planned p
     where j.ctid = p.address
     returning p.place, p.run_id, j.id, j.name, j.kind, j.command, j.args, j._occurrence, wake._attempt(j) as attempt,
-      p.cause, j.timeout, j.owner, j.queue, j.ctid as address,
+      p.cause, j.timeout, j.owner, j.queue,
       case when wake._is_root(j) and p.run_id is not null and not p.is_further_attempt
            then wake._begin_pass(j) end::text as began_pass,
       case when p.run_id is null or num_nonnulls(p.missed, p.merged, p.error) > 0
            then wake._announce_claim(j, p.cause, p.missed, p.serves, p.merged, p.error, runner) end::text as announced),
   leased as (
     insert into wake._leases (run_id, job_id, scheduled_for, started_at, expires_at, attempt, cause, runner, owner,
-                              job_name, timeout, queue, queue_is_limited, job_address, claimed_ahead)
+                              job_name, timeout, queue, queue_is_limited)
     select run_id, id, _occurrence, started, expires, attempt, cause, _claim.runner, owner, name, timeout, queue,
-           (queue = any(limited)) is true, address, is_ahead
+           (queue = any(limited)) is true
     from claimed where run_id is not null)
   select run_id, id, name, kind, command, args, _occurrence, attempt, cause, timeout, owner
   from claimed where run_id is not null order by place;
@@ -228,8 +221,7 @@ begin
 end
 $$;
 
--- False for a role that has been dropped.
-create or replace function wake._may_write(role name) returns boolean
+create or replace function wake.may_write(role name) returns boolean
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   role_id oid := to_regrole(quote_ident(role));
@@ -238,6 +230,8 @@ begin
           and has_function_privilege(role_id, 'wake._succeed(bigint, text)', 'execute')) is true;
 end
 $$;
+comment on function wake.may_write is
+  'Whether a role has the write level, without which its jobs do not run. False if it is not a role.';
 
 create or replace function wake._owner_refusal(owner name) returns text
 language sql stable

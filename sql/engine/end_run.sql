@@ -36,11 +36,6 @@ return case coalesce(job_cancelled::text, 'deleted')
          else case when reported = 'failed' and past_timeout then 'timed_out' else reported end
        end;
 
--- Whether a job's row points to this run. As one test, it gives the planner no index to prefer to the row's address.
-create or replace function wake._is_run_of(job wake.jobs, job_id bigint, run_id bigint) returns boolean
-language sql immutable
-return (job.id = job_id and job._run_id is not distinct from run_id) is true;
-
 -- Whether a run has been told to stop. NULL if its job is gone, unless the run counts all the same: it deleted the job
 -- itself, or it had committed before the job went.
 create or replace function wake._was_cancelled(job_id bigint, run_id bigint, deleted_it_earlier boolean) returns boolean
@@ -92,21 +87,23 @@ language plpgsql as $$
 declare
   results wake._results[];
 begin
-  with ended as (
+  with deleted as (
     delete from wake._leases l using unnest(reports) report
     where l.run_id = any(array[report.run_id])  -- unlike a plain "=", this keeps the planner on the index
       and (reporter is null or l.owner = reporter or wake._may_report(reporter, l.owner))
-    returning l.run_id, l.job_id, l.scheduled_for, l.attempt, l.cause, l.runner, l.owner, l.job_name, l.timeout,
-      l.job_address, coalesce(report.started_at, l.started_at) as started_at,
-      coalesce(report.finished_at, moment) as finished_at, report.error,
-      wake._clip(report.output) as output, report.handed_back, report.rolled_back,
-      case when report.finished_at is not null and report.status = 'succeeded' then 'succeeded'  -- already committed
-           else wake._run_status(report.status, moment - l.started_at >= l.timeout,
-             coalesce((select j._cancelled from wake.jobs j
-                       where j.ctid = l.job_address and wake._is_run_of(j, l.job_id, l.run_id)),
-                      wake._was_cancelled(l.job_id, l.run_id, l.outlives_job)))
-      end as status,
-      case when l.queue_is_limited then wake._wake_runners() end::text as frees_a_place),
+    returning l.*, report, case when l.queue_is_limited then wake._wake_runners() end::text as frees_a_place),
+  ended as materialized (
+    select l.run_id, l.job_id, l.scheduled_for, l.attempt, l.cause, l.runner, l.owner, l.job_name, l.timeout,
+      job.address as job_address, l.started_at, coalesce((report).finished_at, moment) as finished_at, (report).error,
+      wake._clip((report).output) as output, (report).handed_back, (report).rolled_back,
+      case when (report).finished_at is not null and (report).status = 'succeeded' then 'succeeded'  -- committed
+           else wake._run_status((report).status, moment - l.started_at >= l.timeout,
+                                 coalesce(job._cancelled, wake._was_cancelled(l.job_id, l.run_id, l.outlives_job)))
+      end as status
+    from deleted l
+    left join lateral (select j.ctid, j._cancelled from wake.jobs j
+                       where j.id = l.job_id and j._run_id is not distinct from l.run_id offset 0) job (address)
+      on true),
   recorded as (
     insert into wake.history (id, job_id, scheduled_for, started_at, finished_at, attempt, status, cause, runner,
                               owner, job_name, output, error)
@@ -165,14 +162,12 @@ $$;
 create or replace function wake._keep_report(report wake._results, reporter text) returns boolean
 language plpgsql as $$
 begin
-  insert into wake._results
-  select l.run_id, l.job_id, report.status,
-         greatest(l.started_at, case when l.claimed_ahead then report.started_at end), wake.now(),
-         wake._clip(report.error), wake._clip(report.output), report.handed_back, report.rolled_back,
-         report.left_to_runner
+  insert into wake._results (run_id, job_id, status, started_at, finished_at, error, output, handed_back, rolled_back)
+  select l.run_id, l.job_id, report.status, l.started_at, wake.now(), wake._clip(report.error),
+         wake._clip(report.output), report.handed_back, report.rolled_back
   from wake._leases l
   where l.run_id = report.run_id and (l.owner = reporter or wake._may_report(reporter, l.owner))
-    and coalesce((select true from wake.jobs j where j.ctid = l.job_address and wake._is_run_of(j, l.job_id, l.run_id)),
+    and coalesce((select true from wake.jobs j where j.id = l.job_id and j._run_id is not distinct from l.run_id),
                  report.finished_at is not null or wake._was_cancelled(l.job_id, l.run_id, l.outlives_job) is not null)
   for key share of l  -- unlike a stronger lock, this does not mind that the lease was renewed after the snapshot
   on conflict do nothing;

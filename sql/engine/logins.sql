@@ -2,7 +2,7 @@
 
 -- The owners of the SQL jobs that are still to run in these queues. That takes a pass over the table. Given the
 -- highest_id and asked_at of an earlier answer, it looks only at the jobs that were added or edited since.
-create or replace function wake._sql_owners(queues text[], after_id bigint, since timestamptz,
+create or replace function wake.sql_owners(queues text[], after_id bigint, since timestamptz,
   out owners name[], out highest_id bigint, out asked_at timestamptz)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
@@ -30,10 +30,11 @@ begin
                     and (queues is null or queue = any(queues)));
 end
 $$;
-call wake._pin_plans('_sql_owners');
+call wake._pin_plans('sql_owners');
+comment on function wake.sql_owners is
+  'For runners: the owners of the SQL jobs that are still to run, whose logins are worth trying.';
 
--- An error of NULL means that the login worked.
-create or replace function wake._note_logins(runner text, owners name[], errors text[]) returns void
+create or replace function wake.note_logins(runner text, owners name[], errors text[]) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 begin
@@ -45,3 +46,5 @@ begin
   on conflict do nothing;
 end
 $$;
+comment on function wake.note_logins is
+  'For runners: records whose logins have failed, for wake.problems. An error of NULL means that it worked.';

@@ -89,7 +89,7 @@ select j.id, j.kind, j.queue, j.execute_at, wake._due_at(j) as due_at, j.ctid as
        j.priority, j.after is not null or j._backfill_left > 0 as follows_on,
        case when j._held_by_pass or j.after is not null or j.dedupe_key is not null
             then wake._is_held(j) else false end as is_held,
-       j._written_in as written_in, j.xmax as locker
+       j.xmax as locker
 from wake.jobs j
 where j.enabled and j.status = 'pending' and j._run_id is null;
 

@@ -12,12 +12,6 @@ from wake.jobs j
 where (j.status = 'running' or j._run_id is not null)
   and (select l.job_id from wake._leases l where l.run_id = j._run_id) is distinct from j.id;
 
--- A runner ends its own bursts of reports on another connection, unless it has died.
-create or replace function wake._is_for_a_scan(result wake._results, moment timestamptz) returns boolean
-language sql stable
-return not (result.left_to_runner
-            and result.finished_at between moment - interval '1 second' and moment + interval '1 second');
-
 -- Ends the runs whose report was kept, from this run on, and returns their results.
 create or replace function wake._end_kept_runs(first_run_id bigint, moment timestamptz, actor text)
 returns wake._results[]
@@ -56,7 +50,7 @@ begin
   delete from wake._leases l where l.run_id = any(run_ids) and (select true from wake.history h where h.id = l.run_id);
   return wake._end_batch(
     array(select wake._loss(run_id, format('runner %s gave up or lost its lease at %s', wake._quote(runner),
-                                           wake._utc(expires_at)), null, claimed_ahead, false)
+                                           wake._utc(expires_at)), null, false, false)
           from wake._leases where run_id = any(run_ids)),
     null, actor, wait => false);
 end
@@ -112,7 +106,7 @@ begin
   perform wake._check_count(max_jobs, 'max_jobs', 100000);
   set constraints all immediate;
   perform wake._end_kept_runs(0, wake.now(), wake._caller());
-  return case when max_jobs = 0 then 0 else wake._recover(max_jobs, wake._caller()) end;
+  return wake._recover(max_jobs, wake._caller());
 end
 $$;
 call wake._pin_plans('recover');

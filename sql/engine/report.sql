@@ -7,7 +7,7 @@ declare
   moment timestamptz := wake.now();
 begin
   perform wake._check_duration(lease, 'lease', '0');
-  update wake._leases set expires_at = moment + wake._elapsed(lease), claimed_ahead = false
+  update wake._leases set expires_at = moment + wake._elapsed(lease)
   where run_id = any(array(select l.run_id from wake._leases l where l.run_id = any(run_ids)
                            for no key update skip locked));
   if lease = '0' and found then

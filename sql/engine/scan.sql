@@ -15,7 +15,7 @@ $$;
 
 -- Reads the settings, and finds out which chores have anything to do. Most scans have none, and one query that says so
 -- is cheaper than entering each. run_ids are those of a bookmark, or NULL.
-create or replace function wake._look_around(runner_key text, run_ids bigint[], moment timestamptz,
+create or replace function wake._pending_chores(runner_key text, run_ids bigint[], moment timestamptz,
   out environment text, out cutoff timestamptz, out adopt boolean, out recover boolean, out first_result bigint,
   out follow boolean, out note_scan boolean)
 language plpgsql as $$
@@ -34,7 +34,7 @@ begin
   note_scan := (noted_at between moment - interval '1 second' and moment) is not true;
 
   if run_ids is not null then
-    select * into recover, first_result from wake._look_at_runs(run_ids, moment);
+    select * into recover, first_result from wake._chores_for_runs(run_ids, moment);
     return;
   end if;
   select (select true from wake._leases where expires_at <= moment order by expires_at limit 1)
@@ -42,27 +42,24 @@ begin
            or case when note_scan or noted_at = moment
                         or (select true from wake._leases order by run_id desc offset 16 limit 1) is null
                    then (select true from wake._unsettled limit 1) end,
-         (select case when wake._is_for_a_scan(r, moment) is not false then run_id end from wake._results r
-          order by run_id limit 1)
+         (select run_id from wake._results order by run_id limit 1)
   into recover, first_result;
 end
 $$;
 
 -- Callers give runner the default collation. All text in the scan would otherwise get "C", and miss its indexes.
 create or replace function wake._scan(runner text, max_jobs int, kinds text[], queues text[], lease interval,
-  environment text, due_by timestamptz, poll interval, trusted_owners name[], only_owner text, is_ahead boolean,
-  tells_sleep boolean default false)
+  environment text, due_by timestamptz, poll interval, trusted_owners name[], only_owner text)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
                attempt int, cause text, timeout interval, owner name)
 language plpgsql as $$
 declare
-  longest_sleep constant interval := case when tells_sleep then wake._longest_sleep() end;
   moment timestamptz := wake.now();
   began constant timestamptz := moment;
   walked_before constant bigint := wake._entries_walked();
   mark wake._bookmark := wake._open_bookmark(kinds, queues, moment);
   runner_key constant text := wake._runner_key(runner, kinds, queues, only_owner);
-  survey record := wake._look_around(runner_key, mark.run_ids, moment);
+  chores record := wake._pending_chores(runner_key, mark.run_ids, moment);
   highest_run_id bigint;
   ids_are_safe boolean;
   runs_are_kept boolean;
@@ -84,28 +81,28 @@ declare
   refused wake._results[];
 begin
   if (length(runner) between 1 and 500 and max_jobs between 0 and 100000 and wake._is_duration(lease, '1 ms')
-      and (survey.environment is null or survey.environment = environment)) is not true then
+      and (chores.environment is null or chores.environment = environment)) is not true then
     perform wake._check_label(runner, 'runner', 500), wake._check_count(max_jobs, 'max_jobs', 100000),
             wake._check_duration(lease, 'lease', '1 millisecond'),
-            wake._check_environment(survey.environment, environment);
+            wake._check_environment(chores.environment, environment);
   end if;
   set constraints all immediate;
 
-  if survey.adopt then
+  if chores.adopt then
     perform wake._adopt(100, runner);
   end if;
   -- A result whose run is not live waits for its job, or is no longer needed. Recovery sees to both.
-  if survey.first_result is not null and wake._end_kept_runs(survey.first_result, moment, runner) is null
+  if chores.first_result is not null and wake._end_kept_runs(chores.first_result, moment, runner) is null
      and mark.made_at is null then
-    survey.recover := true;
+    chores.recover := true;
   end if;
-  if survey.recover then
+  if chores.recover then
     perform wake._recover(100, runner);
   end if;
-  if survey.follow then
+  if chores.follow then
     perform wake._catch_up_with_flows(moment, runner);
   end if;
-  if survey.adopt or survey.recover or survey.first_result is not null or survey.follow then
+  if chores.adopt or chores.recover or chores.first_result is not null or chores.follow then
     -- So that this scan can hand out what those have made due.
     moment := wake.now();
     mark := case when mark.made_at is not null then wake._update_bookmark(mark, kinds, queues, moment) end;
@@ -120,8 +117,7 @@ begin
     claimed := 0;
     job_ids := null;
     begin
-      picked := wake._lock_ready_jobs(routes, batch, moment, least(moment, due_by), only_owner, is_ahead,
-                                      lanes.limited);
+      picked := wake._lock_ready_jobs(routes, batch, moment, least(moment, due_by), only_owner);
       exit when picked.job_ids is null;
       job_ids := picked.job_ids;
       addresses := picked.addresses;
@@ -133,7 +129,7 @@ begin
                         where (route.queue = any(fitting.exhausted)) is not true or route.only_id is not null);
         continue when job_ids = '{}';
       end if;
-      select coalesce(highest_run_id, ids.highest), wake._run_ids_are_safe(ids.highest, ids.unbroken),
+      select coalesce(highest_run_id, ids.highest), wake._run_ids_are_safe(ids.highest, ids.has_not_crashed),
              (select true from wake.history where _kept_for is not null order by _kept_for limit 1)
       into highest_run_id, ids_are_safe, runs_are_kept from wake._run_ids ids;
       if not ids_are_safe then
@@ -145,13 +141,13 @@ begin
       end if;
 
       foreach owner in array picked.owners loop
-        if not wake._may_write(owner) then
+        if not wake.may_write(owner) then
           barred_owners := barred_owners || owner;
         end if;
       end loop;
 
       if not may_refuse and barred_owners is null then
-        return query select * from wake._claim(addresses, runner, lease, lanes.limited, moment, is_ahead);
+        return query select * from wake._claim(addresses, runner, lease, lanes.limited, moment);
         get diagnostics claimed = row_count;
       else
         for run_id, job_id, name, kind, command, args, scheduled_for, attempt, cause, timeout, owner, refusal in
@@ -162,7 +158,7 @@ begin
                  then wake._kind_refusal(c.kind, c.owner, wake._caller(), trusted_owners) end,
             case when getdatabaseencoding() <> 'UTF8'
                  then wake._encoding_refusal(concat(c.name, c.kind, c.command, c.args, c.owner)) end)
-          from wake._claim(addresses, runner, lease, lanes.limited, moment, is_ahead) c
+          from wake._claim(addresses, runner, lease, lanes.limited, moment) c
         loop
           if refusal is null then
             claimed := claimed + 1;
@@ -192,29 +188,22 @@ begin
     perform wake._end_batch(refused, null, runner, wait => false);
   end if;
 
-  if survey.note_scan then
+  if chores.note_scan then
     perform wake._note_scan(runner_key, runner, kinds, queues, only_owner, poll, trusted_owners, moment);
   end if;
   if mark.made_at is null then  -- pruning reads its indexes from the front, so it waits for a bookmark to expire
     if wake._is_long_walk(wake._entries_walked() - walked_before, max_jobs - wanted) then
       perform wake._make_bookmark(kinds, queues, began, max_jobs - wanted);
-      tells_sleep := false;  -- wake.next_scan_in will be quicker, with that bookmark
     end if;
     -- To stay quick, a busy runner prunes about once a second and at every hundredth run, not on every scan.
-    if wanted = max_jobs or survey.note_scan or released or highest_run_id % 100 + max_jobs - wanted >= 100 then
-      perform wake._prune(survey.cutoff, greatest(1000, 2 * max_jobs), moment);
+    if wanted = max_jobs or chores.note_scan or released or highest_run_id % 100 + max_jobs - wanted >= 100 then
+      perform wake._prune(chores.cutoff, greatest(1000, 2 * max_jobs), moment);
     end if;
-  end if;
-  if tells_sleep and wanted = max_jobs and without_a_run = 0 then
-    run_id := null;  -- a claim that was rolled back may have left one here
-    timeout := wake._time_to_sleep(lanes.routes, mark, wake.now(), longest_sleep);
-    return next;
   end if;
 end
 $$;
 call wake._pin_plans('_scan');
 
--- Runners of the first release give due_by and poll as settings. They are read here, and nowhere else.
 create or replace function wake.scan(runner text, max_jobs int default 10, kinds text[] default null,
   queues text[] default null, lease interval default '30 seconds', environment text default null,
   due_by timestamptz default null, poll interval default null, trusted_owners name[] default null)
@@ -222,38 +211,15 @@ returns table (run_id bigint, job_id bigint, name text, kind text, command text,
                attempt int, cause text, timeout interval, owner name)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-  due_by := coalesce(due_by, nullif(current_setting('wake.due_by', true), '')::timestamptz);
-  poll := coalesce(poll, nullif(current_setting('wake.poll', true), '')::interval);
+  -- Up to migration 0007, pgwake's runner called internal routines, and would fail its jobs without them.
+  if strpos(current_query(), '''9999-12-30Z'')) * 1000000)::bigint') > 0 then
+    raise exception 'this runner is too old for this database, and may claim nothing'
+      using errcode = 'object_not_in_prerequisite_state', hint = 'Install the current pgwake, and start it again.';
+  end if;
   return query
   select * from wake._scan(runner collate "default", max_jobs, kinds, queues, lease, environment, due_by, poll,
-                           trusted_owners, null, is_ahead => false);
+                           trusted_owners, null);
 end
 $$;
 comment on function wake.scan is
   'For runners: adopts, recovers, claims up to max_jobs due jobs and prunes. Returns the runs, most urgent first.';
-
--- For runners: the same scan, for runs that are to wait for a slot. See ahead.sql.
-create or replace function wake._scan_ahead(runner text, max_jobs int, kinds text[], queues text[], lease interval,
-  environment text, due_by timestamptz, poll interval, trusted_owners name[])
-returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
-               attempt int, cause text, timeout interval, owner name)
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
-begin
-  return query
-  select * from wake._scan(runner collate "default", max_jobs, kinds, queues, lease, environment, due_by, poll,
-                           trusted_owners, null, is_ahead => true);
-end
-$$;
-
--- For idle runners: the same scan, which may also say how long to sleep. That comes as the timeout of a row with no run.
-create or replace function wake._scan_or_sleep(runner text, max_jobs int, kinds text[], queues text[], lease interval,
-  environment text, due_by timestamptz, poll interval, trusted_owners name[])
-returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
-               attempt int, cause text, timeout interval, owner name)
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
-begin
-  return query
-  select * from wake._scan(runner collate "default", max_jobs, kinds, queues, lease, environment, due_by, poll,
-                           trusted_owners, null, is_ahead => false, tells_sleep => true);
-end
-$$;

@@ -14,10 +14,16 @@ language sql immutable
 return case when run_status = 'succeeded' then 'succeeded'
             when run_status = 'cancelled' or was_cancelled then 'cancelled' else 'failed' end;
 
+-- Whether a job's row points to this run. As one test, it gives the planner no index to prefer to the row's address.
+create or replace function wake._is_run_of(job wake.jobs, job_id bigint, run_id bigint) returns boolean
+language sql immutable
+return (job.id = job_id and job._run_id is not distinct from run_id) is true;
+
+-- A result carries the address of its job's row from step to step of one transaction. It is stored without it.
 create or replace function wake._at_address(result wake._results, address tid) returns wake._results
 language sql immutable
 return row(result.run_id, result.job_id, result.status, result.started_at, result.finished_at, result.error,
-           result.output, result.handed_back, result.rolled_back, result.left_to_runner, address)::wake._results;
+           result.output, result.handed_back, result.rolled_back, false, address)::wake._results;
 
 -- The one place where an occurrence ends, in success or not. Then the steps that follow these jobs get their turn.
 -- It returns how many jobs it has settled. It finds them by job_address, and passes over a row that has moved.
@@ -41,7 +47,7 @@ begin
         last_error = result.error,
         _hand_backs = case when result.status = 'succeeded' then 0 else j._hand_backs + result.handed_back::int end,
         _run_id = null, _occurrence = null, _retry_at = null, _recovering = false, _cancelled = false, _again = false,
-        _held_by_pass = wake._is_root(j), updated_at = moment, _written_in = pg_current_xact_id()
+        _held_by_pass = wake._is_root(j), updated_at = moment
     from unnest(results) result
     where j.ctid = result.job_address and wake._is_run_of(j, result.job_id, result.run_id)
     returning j.id, j._flow is not null as is_in_flow, j.dedupe_key is not null as has_key, result.status,
@@ -124,8 +130,7 @@ begin
                                 else (decision.result).started_at end,
         execute_at = least(j.execute_at, case when decision.is_recovery then decision.retry_at end),
         _held_requeue = j.execute_at, _retry_at = decision.retry_at, _recovering = decision.is_recovery,
-        _hand_backs = j._hand_backs + (decision.result).handed_back::int, _run_id = null, updated_at = moment,
-        _written_in = pg_current_xact_id()
+        _hand_backs = j._hand_backs + (decision.result).handed_back::int, _run_id = null, updated_at = moment
     from decided decision
     where j.id = any(array[decision.id]) and decision.retry_at is not null
     returning j.id)
@@ -226,7 +231,8 @@ begin
     perform wake._lock_soon(array(select job_id from unnest(results)));
     perform wake._settle(results, moment, actor, wait => false);
   else
-    insert into wake._results select * from unnest(results)
+    insert into wake._results (run_id, job_id, status, started_at, finished_at, error, handed_back, rolled_back)
+    select run_id, job_id, status, started_at, finished_at, error, handed_back, rolled_back from unnest(results)
     on conflict (run_id) do update
     set (status, started_at, finished_at, error)
       = (excluded.status, excluded.started_at, excluded.finished_at, excluded.error);

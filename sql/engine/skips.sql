@@ -10,8 +10,7 @@ begin
   update wake.jobs
   set (next_due_at, _delay, _passed_over, _skips_at, _ended_for, _schedule_error, execute_at, updated_at)
     = (job.next_due_at, job._delay, job._passed_over, job._skips_at, job._ended_for, job._schedule_error,
-       job.execute_at, job.updated_at),
-      _written_in = pg_current_xact_id()
+       job.execute_at, job.updated_at)
   where id = job.id;
   if not found then
     perform wake._write_was_skipped();

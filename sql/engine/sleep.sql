@@ -1,22 +1,28 @@
 -- How long a runner may sleep: until a job on its routes is due, or until a scan would have a chore to do.
 
-create or replace function wake._time_to_sleep(routes wake._route[], mark wake._bookmark, moment timestamptz,
-  longest interval)
-returns interval
-language plpgsql as $$
+create or replace function wake.next_scan_in(kinds text[] default null, queues text[] default null) returns interval
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
+  longest interval := wake._longest_sleep();
+  moment timestamptz := wake.now();
   horizon timestamptz := moment + longest;
+  mark wake._bookmark := wake._open_bookmark(kinds, queues, moment);
+  routes wake._route[] := (wake._open_routes(kinds, queues, moment, mark.routes)).routes;
   for_runs timestamptz;
   soonest timestamptz;
 begin
   if mark.made_at is null then
     select least(
       (select moment from wake._unsettled where (aside_until > moment) is not true limit 1),
-      (select expires_at from wake._expiring where (aside_until > moment) is not true order by expires_at limit 1))
+      (select expires_at from wake._expiring where (aside_until > moment) is not true order by expires_at limit 1),
+      (select moment from wake._results r
+       where (select (e.aside_until > moment) is not true from wake._expiring e where e.run_id = r.run_id)
+       order by r.run_id limit 1))
     into for_runs;
   else
-    -- A run with no lease waits to be settled. Nothing announces that a job which was passed over is free again.
-    select least(min(coalesce(lease.expires_at, moment)) filter (where (lease.aside_until > moment) is not true),
+    -- A run with a result waits to be settled. Nothing announces that a job which was passed over is free again.
+    select least(min(coalesce((select moment from wake._results r where r.run_id = run.id), lease.expires_at, moment))
+                   filter (where (lease.aside_until > moment) is not true),
                  case when mark.passed <> '{}' then moment + interval '1 second' end)
     into for_runs from unnest(mark.run_ids) run (id)
     left join lateral (select * from wake._expiring e where e.run_id = run.id offset 0) lease on true;
@@ -25,23 +31,12 @@ begin
   select least(
     horizon, for_runs,
     (select min(since) from wake._front(routes, moment, horizon, null, 1)),
-    (select moment from wake._looks_to_take where (aside_until > moment) is not true order by job_id limit 1),
+    (select moment from wake._jobs_to_advance where (aside_until > moment) is not true order by job_id limit 1),
     (select moment from wake._unscheduled where (aside_until > moment) is not true order by created_at, id limit 1),
     (select look_at from wake._to_look_at where (aside_until > moment) is not true order by look_at limit 1),
     (select until from wake._set_aside where until > moment order by until limit 1))
   into soonest;
   return greatest(soonest, moment) - moment;
-end
-$$;
-
-create or replace function wake.next_scan_in(kinds text[] default null, queues text[] default null) returns interval
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
-declare
-  longest interval := wake._longest_sleep();
-  moment timestamptz := wake.now();
-  mark wake._bookmark := wake._open_bookmark(kinds, queues, moment);
-begin
-  return wake._time_to_sleep((wake._open_routes(kinds, queues, moment, mark.routes)).routes, mark, moment, longest);
 end
 $$;
 call wake._pin_plans('next_scan_in');

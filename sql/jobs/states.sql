@@ -14,7 +14,7 @@
 --   _held_requeue   the time for which a user has requested a run, until a claim spends the request
 --   _schedule_error why the schedule does not parse
 --   _needs_runner   wake.work has tried the command, and cannot run it
---   _written_in     the transaction that last wrote the row. Each write that can make a job wait or run must set it
+--   _written_in     belongs to engine/bookmark.sql
 --
 --   _flow           'recurring' or 'one-off', if the job is in a flow
 --   _declared_flow  which of those wake.schedule or wake.enqueue has asked for, until the step is linked

@@ -19,16 +19,13 @@ create or replace function wake._end_own_write(outer_mark text) returns text
 language sql
 return set_config('wake.engine', outer_mark, true);
 
--- Anyone can set wake.engine, so the mark counts only for a role with the installer's rights. A mark that is not
--- a number comes from the first release's functions, which may still be running just after an upgrade.
+-- Anyone can set wake.engine, so the mark counts only for a role with the installer's rights.
 --
 -- This is for WHEN clauses alone. It is declared immutable so that a statement evaluates it once, not for each row.
 create or replace function wake._by_a_user() returns boolean
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
-declare
-  mark text := current_setting('wake.engine', true);
 begin
-  return ((mark = pg_trigger_depth()::text or ltrim(mark, '0123456789') <> '') and wake._is_installer()) is not true;
+  return (current_setting('wake.engine', true) = pg_trigger_depth()::text and wake._is_installer()) is not true;
 end
 $$;
 
@@ -59,7 +56,6 @@ begin
   job._backfill := null;
   job._backfill_left := old._backfill_left;
   job._in_backfill := old._in_backfill is true;
-  job._written_in := old._written_in;
   -- This one is wake.schedule's and wake.enqueue's to write, together with the parents.
   if job.after is null or job.after = old.after then
     job._declared_flow := case when job.after is not null then old._declared_flow end;
@@ -95,7 +91,6 @@ begin
   if new.dedupe_key is not null then
     perform wake._check_key(new, null);
   end if;
-  new._written_in := pg_current_xact_id();
   return new;
 end
 $$;
@@ -161,7 +156,6 @@ begin
   if new.updated_at = old.updated_at then
     new.updated_at := moment;
   end if;
-  new._written_in := pg_current_xact_id();
   -- Wake the runners if the job may now be due sooner, or for other runners.
   if new.enabled and not wake._is_finished(new.status) and (
        not old.enabled or new.status <> old.status or (new.kind, new.queue) <> (old.kind, old.queue)
@@ -240,7 +234,7 @@ $$;
 create or replace function wake._trigger_names() returns name[]
 language sql immutable
 return '{a_guard_owner,a_guard_new_owner,b_pending_again,c_insert,c_update,c_delete,d_new_work,
-         e_flow,e_rename,f_link,f_calendars}'::name[];
+         e_flow,e_rename,f_link,f_calendars,g_bookmark}'::name[];
 
 create or replace trigger a_guard_owner before update or delete on wake.jobs
 for each row when (wake._by_a_user()) execute function wake._guard_owner();

@@ -35,8 +35,7 @@ begin
   set (kind, command, args, queue, owner, timeout)
     = (delivery.kind, delivery.command, delivery.args, delivery.queue, delivery.owner, delivery.timeout),
       _pass_at = case when args = delivery.args and _pass_at is not null and not is_test then _pass_at
-                      else greatest(wake.now(), _pass_at + interval '1 microsecond') end,
-      _written_in = pg_current_xact_id()
+                      else greatest(wake.now(), _pass_at + interval '1 microsecond') end
   where id = earlier_id and status in ('pending', 'failed', 'cancelled')
   returning id into delivery_id;
   if not found then
@@ -125,8 +124,7 @@ begin
 
   begin
     select c.run_id into run_id
-    from wake._claim(array(select ctid from wake.jobs where id = alert.id), runner, '1 minute', null, moment,
-                     is_ahead => false) c;
+    from wake._claim(array(select ctid from wake.jobs where id = alert.id), runner, '1 minute', null, moment) c;
   exception when others or assert_failure then
     perform wake._set_job_aside(alert.id, sqlstate, sqlerrm);
   end;
@@ -142,7 +140,7 @@ begin
 end
 $$;
 
-create or replace function wake._check_alerts(runner text, environment text, due_by timestamptz default null)
+create or replace function wake.check_alerts(runner text, environment text, due_by timestamptz default null)
 returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
@@ -150,9 +148,10 @@ begin
   return wake._check_next_alert(runner, environment, due_by, null);
 end
 $$;
+comment on function wake.check_alerts is
+  'For runners: checks the alert that has been due for longest. False if none is due.';
 
--- How long until an alert is due. NULL if there is none, or the scheduler is paused.
-create or replace function wake._next_check_in() returns interval
+create or replace function wake.next_check_in() returns interval
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   moment timestamptz := wake.now();
@@ -161,11 +160,13 @@ begin
           having count(*) > 0);
 end
 $$;
-call wake._pin_plans('_next_check_in');
+call wake._pin_plans('next_check_in');
+comment on function wake.next_check_in is
+  'For runners: how long until an alert is due. NULL if there is none, or the scheduler is paused.';
 
--- How many deliveries stand at the very front of these routes. A runner with no slot free scans for just that many, in
+-- How many deliveries stand at the very front of these routes. A runner with no worker free scans for just that many, in
 -- the same statement. They are locked, so that no other runner takes them first and leaves it an ordinary job instead.
-create or replace function wake._hold_deliveries(kinds text[], queues text[], due_by timestamptz) returns int
+create or replace function wake.hold_deliveries(kinds text[], queues text[], due_by timestamptz) returns int
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   moment timestamptz := wake.now();
@@ -185,4 +186,6 @@ begin
   return held;
 end
 $$;
-call wake._pin_plans('_hold_deliveries');
+call wake._pin_plans('hold_deliveries');
+comment on function wake.hold_deliveries is
+  'For runners: how many deliveries of alerts a scan in the same transaction would claim first.';

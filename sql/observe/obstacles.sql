@@ -56,7 +56,7 @@ declare
 begin
   if kind = 'wake.alert' or to_regrole(quote_ident(owner)) is null then
     return;
-  elsif not wake._may_write(owner) then
+  elsif not wake.may_write(owner) then
     detail := format('its owner %s lacks the write level, without which no job of a role runs', wake._quote(owner));
     hint := format('select wake.grant_access(%L, ''write'');', owner);
     return;

@@ -42,8 +42,7 @@ begin
          s.scheduled_for::text
   from wake._scan(wake._work_name() collate "default",
                   case when wake.now() >= due_by + wake._elapsed(stop_after) then 0 else least(wanted, 1) end,
-                  '{sql}', null, '30 seconds', environment, due_by, expect_every, null, session_user::text,
-                  is_ahead => false) s;
+                  '{sql}', null, '30 seconds', environment, due_by, expect_every, null, session_user::text) s;
 end
 $$;
 
@@ -66,18 +65,51 @@ begin
 end
 $$;
 
--- Undoes a claim, so that a runner finds the job as it was. If that cannot be done, this returns false, and the
--- run is recorded as failed instead.
+-- Undoes a claim whose command was refused, so that a runner finds the job as it was. If that cannot be done, as after
+-- a cancel or if a user's trigger refuses, this returns false, and the run is recorded as failed instead.
 create or replace function wake._work_release(run_id bigint, refused_command text) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  l wake._leases;
+  is_further_attempt boolean;
+  request timestamptz;
+  outer_mark text;
 begin
   if not wake._work_hold(run_id) then
     return false;
   end if;
-  perform from wake.jobs where id = (select l.job_id from wake._leases l where l.run_id = _work_release.run_id)
-  for no key update;
-  return wake._undo_claims(array[run_id], refused_command) <> '{}';
-exception when lock_not_available or deadlock_detected then
+  set constraints all immediate;
+  delete from wake._leases lease where lease.run_id = _work_release.run_id returning * into l;
+  is_further_attempt := l.cause in ('retry', 'recovery');
+  request := case when l.cause = 'requeue' then least(l.scheduled_for, l.started_at) end;
+
+  outer_mark := wake._begin_own_write();
+  update wake.jobs j
+  set status = 'pending', _run_id = null, updated_at = wake.now(),
+      _needs_runner = j.command is not distinct from refused_command,
+      next_due_at = case when l.cause = 'schedule' and j.schedule is not null then l.scheduled_for
+                         else j.next_due_at end,
+      _delay = case when l.cause <> 'schedule' then j._delay
+                    when j.spread is not null then wake._delay(wake._timing_of(j), l.scheduled_for) end,
+      _passed_over = case when l.cause <> 'schedule' then j._passed_over end,
+      _again = j._again and l.cause <> 'schedule',
+      _backfill_left = case when l.cause = 'backfill' then coalesce(j._backfill_left, 0) + 1 else j._backfill_left end,
+      execute_at = case when l.cause = 'recovery' then least(j.execute_at, l.started_at)
+                        else coalesce(j.execute_at, request) end,
+      _held_requeue = coalesce(j.execute_at, request), _recovering = l.cause = 'recovery',
+      _retry_at = case when is_further_attempt then l.started_at end,
+      _occurrence = case when is_further_attempt then j._occurrence end
+  where j.id = l.job_id and j._run_id = l.run_id and not j._cancelled;
+  if not found then
+    raise no_data_found;  -- which brings the lease back
+  end if;
+  outer_mark := wake._end_own_write(outer_mark);
+
+  -- The next claim will merge the same slots again.
+  delete from wake.events e where e.job_id = l.job_id and e.at >= l.started_at and e.event = 'merged';
+  perform wake._wake_runners();
+  return true;
+exception when others or assert_failure then
   return false;
 end
 $$;

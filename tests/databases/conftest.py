@@ -13,7 +13,8 @@ from psycopg.conninfo import make_conninfo
 
 from pgwake.install.migrate import migrate
 from pgwake.kinds import handler_registry
-from pgwake.runner import fleet, service
+from pgwake.runner import service
+from pgwake.runner.databases import group
 from pgwake.runner.log import JsonFormatter, Log
 from pgwake.runner.options import Options
 from support.database import PASSWORD, Database
@@ -102,7 +103,7 @@ class Served:
 @pytest.fixture
 def serving(cluster, monkeypatch):
     """`async with serving(options)` runs a runner in this process. It looks for databases five times a second."""
-    monkeypatch.setattr(fleet, "LIST_EVERY", 0.2)
+    monkeypatch.setattr(group, "LIST_EVERY", 0.2)
 
     @contextlib.asynccontextmanager
     async def serve(**options):
@@ -111,9 +112,9 @@ def serving(cluster, monkeypatch):
         task = asyncio.create_task(service.serve(cluster.dsn, options, Log(served.handler), started.append))
         try:
             await until(lambda: started)
-            served.fleet = started[0]
+            served.runner = started[0]
             yield served
-            served.fleet.shut_down("SIGTERM")
+            served.runner.shut_down("SIGTERM")
             served.summary = await task
         finally:
             task.cancel()

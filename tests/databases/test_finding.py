@@ -17,7 +17,7 @@ create sequence public.calls;
 grant all on public.calls to public;
 create view wake._yoyo_migration as select nextval('public.calls')::text as migration_id;
 grant select on wake._yoyo_migration to public;
-create function wake._next_check_in() returns interval return nextval('public.calls') * interval '1 hour'"""
+create function wake.next_check_in() returns interval return nextval('public.calls') * interval '1 hour'"""
 
 
 def was_called(db):
@@ -63,13 +63,13 @@ async def test_a_schema_that_is_replaced_under_a_connected_runner_is_not_called(
     db = cluster.add("shop")
     async with serving(all_databases=True, poll=3600) as served:
         await until(lambda: served.logged("started"))
-        calling = served.fleet._members["shop"]._store._scans._turn
+        calling = served.runner._members["shop"]._store._scans._turn
         await until(lambda: cluster.connections().count("shop") == 1 and not calling.locked())
 
         db.superuser.execute(f"drop schema wake cascade; {A_TENANTS_OWN_SCHEMA}; notify wake")
 
         await until(lambda: "shop" in served.databases("database_skipped"))
-        assert (served.fleet.ailments(), was_called(db)) == ({}, False)
+        assert (served.runner.problems_by_database(), was_called(db)) == ({}, False)
 
 
 @in_a_loop
@@ -80,15 +80,15 @@ async def test_it_finds_new_databases_lets_dropped_ones_go_and_logs_the_rest_onc
     try:
         async with serving(all_databases=True, environment="production") as served:
             await until(lambda: served.logged("no_databases"))
-            assert served.fleet.ailment() == "no database is being scanned"
+            assert served.runner.health_problem() == "no database is being scanned"
 
             job = cluster.add("new").insert()
             await until(lambda: job.status == "succeeded")
-            assert served.fleet.ailments() == {"new": None}
+            assert served.runner.problems_by_database() == {"new": None}
 
             # DROP DATABASE waits for logins that are under way, so the runner's loop must stay free to finish them.
             await asyncio.to_thread(cluster.admin.execute, "drop database new with (force)")
-            await until(lambda: not served.fleet.ailments())
+            await until(lambda: not served.runner.problems_by_database())
     finally:
         cluster.admin.execute("drop database closed")
 
@@ -110,7 +110,7 @@ async def test_a_database_that_is_closed_hands_its_jobs_back_and_frees_its_place
 
         await until(lambda: job.status == "succeeded" and long.ended_runs)
         assert "stopped serving this database" in long.runs[0].error
-        assert list(served.fleet.ailments()) == ["other"]
+        assert list(served.runner.problems_by_database()) == ["other"]
 
 
 def test_a_wrong_password_is_a_failure_although_the_try_without_tls_names_pg_hba():

@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import pgwake as library
-from pgwake.runner import duties
+from pgwake.runner.databases import group
 from support.database import PASSWORD, eventually
 from support.receiver import receiving
 from support.sql_jobs import in_a_loop, until
@@ -109,7 +109,7 @@ async def test_a_database_that_is_down_is_logged_once_stops_no_other_and_is_take
     async with serving(databases=("well", "down"), poll=0.02) as served:
         job = well.insert(command="select pg_sleep(0.2)")
         await until(lambda: job.status == "succeeded" and served.logged("database_failed"))
-        assert (served.fleet.ailment(), waiting.runs) == (None, [])
+        assert (served.runner.health_problem(), waiting.runs) == (None, [])
 
         cluster.admin.execute("alter database down allow_connections true")
         await until(lambda: waiting.status == "succeeded")
@@ -189,7 +189,7 @@ def test_health_needs_one_database_and_metrics_name_each(cluster, pgwake):
 
 @in_a_loop
 async def test_a_ping_says_that_every_database_is_well(cluster, serving, monkeypatch):
-    monkeypatch.setattr(duties, "PING_EVERY", 0.2)
+    monkeypatch.setattr(group, "PING_EVERY", 0.2)
     _, second = cluster.add("a"), cluster.add("b")
     with receiving() as receiver:
         library.run_once(cluster.dsn, databases=["a", "b"], ping=receiver.url)

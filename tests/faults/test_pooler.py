@@ -216,7 +216,7 @@ def test_sql_jobs_that_fill_the_pool_run_fewer_at_once_and_all_finish(db, pool, 
 
 def test_all_databases_are_swept_through_the_pooler_and_nothing_stays_on_the_session(db, pool, monkeypatch):
     only_this_one = f"and datname = '{db.conn.info.dbname}' order by"  # the server has other tests' databases too
-    monkeypatch.setattr(databases, "LIST", listing.LIST.replace("order by", only_this_one))
+    monkeypatch.setattr(listing, "LIST", listing.LIST.replace("order by", only_this_one))
     dsn = pool(1)
     job = db.insert()
     with contextlib.closing(Database(dsn)) as neighbour:

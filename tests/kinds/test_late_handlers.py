@@ -70,13 +70,13 @@ async def test_a_stuck_handler_keeps_its_lease_and_its_queues_place_but_not_the_
 
     await until(lambda: elsewhere.status == "succeeded")
     await until(lambda: hung.db.value("select wake.now() - started_at > '4 s' from wake.runs where id = 1"))
-    assert (statuses(hung), behind.runs, started[0].ailment()) == (["running"], [], None)
+    assert (statuses(hung), behind.runs, started[0].health_problem()) == (["running"], [], None)
     monkeypatch.setattr(stuck, "UNHEALTHY_AFTER", 0)
-    assert "stuck" in started[0].ailment()
+    assert "stuck" in started[0].health_problem()
 
     release.set()
     await until(lambda: behind.status == "succeeded")
-    assert (statuses(hung), started[0].ailment()) == (["succeeded"], None)
+    assert (statuses(hung), started[0].health_problem()) == (["succeeded"], None)
     started[0].shut_down("SIGTERM")
     await serving
 

@@ -7,8 +7,8 @@ import pytest
 
 import pgwake as library
 from pgwake.kinds import handler_registry
-from pgwake.runner import alert_checks, duties
-from pgwake.runner.postgres_store import PostgresStore
+from pgwake.runner.duties import alert_checks, duties
+from pgwake.runner.store import Store
 from support.database import eventually
 from support.fakes import until
 from support.receiver import secrets_in
@@ -140,8 +140,8 @@ def test_an_alert_that_arrives_without_a_notification_is_checked(db, receiver, a
         looks.append(store)
         return next_check_in(store)
 
-    looks, next_check_in = [], PostgresStore.next_check_in
-    monkeypatch.setattr(PostgresStore, "next_check_in", look)
+    looks, next_check_in = [], Store.next_check_in
+    monkeypatch.setattr(Store, "next_check_in", look)
     monkeypatch.setattr(alert_checks, "LONGEST_WAIT", 0.05)
     alert()
     failing(db, "billing")
@@ -155,7 +155,7 @@ def test_an_alert_that_arrives_without_a_notification_is_checked(db, receiver, a
 
 def test_a_check_that_hangs_and_then_fails_touches_no_job(db, pgwake, alert):
     db.execute("""
-        create or replace function wake._check_alerts(runner text, environment text, due_by timestamptz default null)
+        create or replace function wake.check_alerts(runner text, environment text, due_by timestamptz default null)
         returns boolean language plpgsql as $$ begin perform pg_advisory_xact_lock(1); raise 'broken'; end $$;
         select pg_advisory_lock(1)""")
     alert()

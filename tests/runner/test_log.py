@@ -8,8 +8,7 @@ import time
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 from pgwake import Run
-from pgwake.runner import log_handlers
-from pgwake.runner.log import JsonFormatter, Log, TextFormatter
+from pgwake.runner.log import BackgroundHandler, JsonFormatter, Log, TextFormatter
 from support.database import eventually
 from support.processes import PGWAKE
 
@@ -22,15 +21,11 @@ pgwake.handler("print")(lambda run: print("x" * 1_000_000))
 """
 
 
-class Reader(log_handlers.BackgroundHandler):
+class Reader(BackgroundHandler):
     def __init__(self, formatter):
         self.lines = []
         self.reading = threading.Event()
-        super().__init__(formatter)
-
-    def write(self, records):
-        self.reading.wait()
-        self.lines += [line for record in records for line in self.format(record).split("\n")]
+        super().__init__(lambda record: self.reading.wait() and self.lines.extend(formatter.format(record).split("\n")))
 
     def read_all(self):
         self.reading.set()
@@ -56,13 +51,16 @@ def test_both_formats_tell_the_same_events_and_neither_shows_a_secret():
 
 
 def test_lines_beyond_the_backlog_are_dropped_and_counted(monkeypatch):
-    monkeypatch.setattr(log_handlers, "BACKLOG", 10)
+    monkeypatch.setattr("pgwake.runner.log.BACKLOG", 10)
     reader = Reader(TextFormatter())
     for n in range(25):
         Log(reader).info("adopted", job=n)
 
     *kept, last = reader.read_all()
-    assert (len(kept), "warning log_dropped lines=15" in last) == (10, True)
+    assert (len(kept) in (10, 11), f"warning log_dropped lines={25 - len(kept)}" in last) == (
+        True,
+        True,
+    )  # one is in hand
 
 
 def test_jobs_run_and_the_runner_exits_though_nobody_reads_its_output(db, pgwake, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 import pgwake as library
-from pgwake.runner import login_trials, lookout
+from pgwake.runner.duties import login_trials, periodic
 from support import sites
 from support.database import PASSWORD, eventually
 from support.processes import Pgwake
@@ -187,7 +187,7 @@ def test_a_new_owners_login_is_tried_and_a_job_that_logs_in_clears_the_failure(d
 
 def test_logins_are_tried_again_in_each_round(db, role, runner_role, monkeypatch):
     monkeypatch.setattr(login_trials, "ROUND_EVERY", 0.05)
-    monkeypatch.setattr(lookout, "PACE", 0.05)
+    monkeypatch.setattr(periodic, "PACE", 0.05)
     monkeypatch.setenv("PGPASSWORD", PASSWORD)
     owner = role("write", "login")
     job = db.insert(owner=owner, schedule="@yearly")

@@ -5,16 +5,18 @@ import io
 import logging
 import math
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
 from pgwake import Error, Run, Summary
 from pgwake.kinds.base import TaskKind
 from pgwake.run import Outcome
+from pgwake.runner.channel import Event
+from pgwake.runner.databases.group import DatabaseGroup
 from pgwake.runner.log import Log, TextFormatter
-from pgwake.runner.loop import Runner
 from pgwake.runner.options import Options
-from pgwake.runner.store import Event, Scan
+from pgwake.runner.store import Scan
 from pgwake.runner.throttle import Throttle
 from support.fakes import FakeStore, until
 
@@ -43,7 +45,9 @@ def play(store, story=None, endless=False, **options):
     handler.setFormatter(TextFormatter())
 
     async def main():
-        runner = Runner(store, {"test": kind}, Options(**options), Log(handler))
+        with patch("pgwake.runner.databases.served.Store", lambda *_: store):
+            runner = DatabaseGroup({}, {"test": kind}, None, Options(sql=False, **options), Log(handler))
+            await runner.open()
         running = asyncio.create_task(runner.run())
         if story:
             await story(runner, kind)
@@ -68,22 +72,16 @@ def test_it_claims_only_what_it_can_start_and_starts_it_in_the_order_given():
     assert (max(store.asked_for), kind.most_at_once) == (4, 4)
 
 
-@pytest.mark.parametrize(("seconds_each", "reports"), [(3600, [[1, 2, 3]]), (0.001, [[1], [2, 3]])])
-def test_a_report_waits_a_moment_for_the_runs_that_started_together(monkeypatch, seconds_each, reports):
+def test_a_committed_success_is_followed_by_a_scan_even_when_no_more_is_claimed(monkeypatch):
     async def execute(self, run):
-        if run.run_id > 1:
-            await (asyncio.sleep(0.01) if len(reports) == 1 else first_is_reported.wait())
-        return Outcome()
+        await asyncio.sleep(0.01)
+        return Outcome(recorded=True)
 
-    async def story(runner, kind):
-        await until(lambda: store.reported)
-        first_is_reported.set()
-
-    monkeypatch.setattr("pgwake.runner.slots._SECONDS_FOR_AN_EMPTY_JOB", seconds_each)
     monkeypatch.setattr(FakeKind, "execute", execute)
-    store, first_is_reported = FakeStore(due=3), asyncio.Event()
-    play(store, story, once=True)
-    assert store.reported == reports
+    store = FakeStore(due=2)
+    summary, _, _ = play(store, max_jobs=1, poll=3600)
+
+    assert (summary.succeeded, store.asked_for, store.results) == (1, [0, 1, 0], {})
 
 
 def test_max_jobs_bounds_what_is_claimed():
@@ -96,7 +94,7 @@ def test_a_notification_ends_its_sleep():
     store = FakeStore()
 
     async def story(runner, kind):
-        await until(lambda: runner.last_scan)
+        await until(lambda: len(store.asked_for) >= 2)
         store.due.append(Run())
         store.notify()
         await until(lambda: store.results)
@@ -105,15 +103,15 @@ def test_a_notification_ends_its_sleep():
     assert play(store, story, poll=3600)[0] == Summary(1, 0, 0)
 
 
-def test_it_scans_each_poll_even_with_every_slot_taken():
+def test_it_scans_each_poll_even_with_every_worker_busy():
     store = FakeStore(due=2)
 
     async def story(runner, kind):
-        await until(lambda: len(store.asked_for) >= 3)
+        await until(lambda: len(store.asked_for) >= 4)
         runner.shut_down("SIGTERM")
 
     play(store, story, endless=True, concurrency=1, poll=0.01, grace=0)
-    assert store.asked_for[:3] == [1, 0, 0]
+    assert store.asked_for[:4] == [0, 1, 0, 0]
 
 
 def test_a_first_scan_that_fails_is_fatal_but_a_later_one_is_not():

@@ -8,7 +8,9 @@ import sys
 import pytest
 
 import pgwake as library
-from pgwake.runner import duties, ping, service
+from pgwake.runner import service
+from pgwake.runner.databases import group
+from pgwake.runner.duties import ping
 from pgwake.runner.log import Log
 from pgwake.runner.options import Options
 from support.database import eventually
@@ -65,7 +67,7 @@ def test_jobs_run_while_a_ping_hangs(db, pgwake, receiver):
 
 @in_a_loop
 async def test_a_runner_pings_for_as_long_as_it_is_healthy(db, receiver, monkeypatch):
-    monkeypatch.setattr(duties, "PING_EVERY", 0.1)
+    monkeypatch.setattr(group, "PING_EVERY", 0.1)
     options, runners = Options(ping=receiver.url, poll=0.02, lease=0.2), []
     serving = asyncio.create_task(service.serve(db.dsn, options, Log(logging.NullHandler()), runners.append))
     await until(lambda: len(receiver.paths) >= 2)

@@ -71,7 +71,7 @@ def test_sweeps_that_began_at_one_time_give_different_messages_different_keys(db
     for name in "ab":
         breaks(db, name)
         db.execute("update wake.jobs set execute_at = %s where name = 'chat'", began)
-        assert db.value("select wake._check_alerts('test', null, %s)", began)
+        assert db.value("select wake.check_alerts('test', null, %s)", began)
         keys.append(attempt(db, "no answer"))
         clock.advance("1 second")
 

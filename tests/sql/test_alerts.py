@@ -137,9 +137,9 @@ def test_two_runners_do_not_check_one_alert_at_once(db, alert):
     alert()
     other = db.connect()
     with db.conn.transaction():
-        assert db.value("select wake._check_alerts('one', null)")
-        assert not other.value("select wake._check_alerts('two', null)")
-    assert not other.value("select wake._check_alerts('two', null)")
+        assert db.value("select wake.check_alerts('one', null)")
+        assert not other.value("select wake.check_alerts('two', null)")
+    assert not other.value("select wake.check_alerts('two', null)")
 
 
 def test_news_is_not_told_again_when_its_delivery_outlives_the_retention(db, clock, alert):
@@ -158,11 +158,11 @@ def test_a_delivery_goes_before_any_backlog_and_within_the_sweep_that_checked(db
     began = clock.now
     clock.advance("5 seconds")
 
-    assert db.value("select wake._check_alerts('test', null, %s)", began)
+    assert db.value("select wake.check_alerts('test', null, %s)", began)
 
     assert db.column("select kind from wake.scan('test', 1, %s, due_by => %s)", KINDS, began) == ["tell"]
     clock.advance("2 minutes")
-    assert not db.value("select wake._check_alerts('test', null, %s)", began)
+    assert not db.value("select wake.check_alerts('test', null, %s)", began)
 
 
 def test_jobs_and_problems_narrow_an_alert(db, clock, alert):
@@ -213,13 +213,13 @@ def test_an_alert_is_a_job_that_is_never_handed_out(db, clock, alert):
     clock.advance("5 minutes")
 
     assert db.scan() == db.scan(kinds=["wake.alert"], queues=["default"]) == db.rows("select * from wake.due") == []
-    assert db.value("select wake.next_scan_in() > '1 hour' and wake._next_check_in() = '0'")
+    assert db.value("select wake.next_scan_in() > '1 hour' and wake.next_check_in() = '0'")
     assert "has been due since" in db.value("select wake.why('chat')")
 
     db.execute("select wake.pause('chat')")
-    assert db.value("select wake._next_check_in()") is None
+    assert db.value("select wake.next_check_in()") is None
     db.execute("select wake.resume('chat'), wake.requeue('chat'), wake.test_alert('chat')")
-    assert db.value("select wake._check_alerts('test', null)")
+    assert db.value("select wake.check_alerts('test', null)")
     db.execute("select wake.unschedule('chat')")
     assert db.value("select count(*) from wake.jobs") == db.value("select count(*) from wake._alerts") == 0
 
@@ -227,12 +227,12 @@ def test_an_alert_is_a_job_that_is_never_handed_out(db, clock, alert):
 def test_no_check_is_made_while_paused_or_in_another_environment(db, alert):
     alert()
     db.execute("update wake.settings set paused = true, environment = 'production'")
-    assert not db.value("select wake._check_alerts('test', 'production')")
+    assert not db.value("select wake.check_alerts('test', 'production')")
 
     db.execute("update wake.settings set paused = false")
     with pytest.raises(ObjectNotInPrerequisiteState):
-        db.value("select wake._check_alerts('test', 'staging')")
-    assert db.value("select wake._check_alerts('test', 'production')")
+        db.value("select wake.check_alerts('test', 'staging')")
+    assert db.value("select wake.check_alerts('test', 'production')")
 
 
 @pytest.mark.parametrize(
@@ -281,7 +281,7 @@ def test_an_alert_tells_its_owner_only_what_the_owner_may_read(db, clock, alert,
         with pytest.raises(InsufficientPrivilege):
             alert(by=stranger)
         with pytest.raises(InsufficientPrivilege):
-            stranger.execute("select wake._check_alerts('test', null)")
+            stranger.execute("select wake.check_alerts('test', null)")
 
     [message] = minutes(runner, clock, 1)
     assert message["new"] == [row._asdict() for row in writer.rows("select * from wake.problems")]

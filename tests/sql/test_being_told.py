@@ -60,7 +60,7 @@ def test_a_failed_login_is_a_problem_until_it_works_even_if_an_earlier_sweep_had
     for sweep, error in enumerate([None, "password authentication failed", None]):
         clock.advance("5 minutes")
         scan(runner, f"sweep-{sweep}")
-        runner.execute("select wake._note_logins(%s, %s, %s)", f"sweep-{sweep}", [owner.role], [error])
+        runner.execute("select wake.note_logins(%s, %s, %s)", f"sweep-{sweep}", [owner.role], [error])
 
         assert problems(db) == (["cannot_run"] if error else [])
         assert error is None or error in db.value("select detail from wake.problems")
@@ -71,11 +71,11 @@ def test_a_runner_learns_of_owners_that_are_new_or_edited_in(db, clock, role):
     job = db.insert(owner=first, schedule="@daily")
     db.insert(owner=third, status="succeeded")
     db.insert(owner=third, queue="other")
-    [answer] = db.rows("select owners::text[], highest_id, asked_at from wake._sql_owners('{default}', null, null)")
+    [answer] = db.rows("select owners::text[], highest_id, asked_at from wake.sql_owners('{default}', null, null)")
     assert answer.owners == [first]
 
     def new_owners():
-        return db.value("select owners::text[] from wake._sql_owners('{default}', %s, %s)", *answer[1:])
+        return db.value("select owners::text[] from wake.sql_owners('{default}', %s, %s)", *answer[1:])
 
     assert new_owners() == []
     db.insert(owner=second)

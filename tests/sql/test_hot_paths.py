@@ -52,7 +52,7 @@ def test_looking_for_new_owners_reads_only_the_jobs_that_are_new(db, fill):
     fill(next_due_at=YESTERDAY)
     known = db.value("select max(id) - 5 from wake.jobs")
 
-    assert blocks(db, f"select wake._sql_owners(null, {known}, wake.now() + '1 minute')") < 30
+    assert blocks(db, f"select wake.sql_owners(null, {known}, wake.now() + '1 minute')") < 30
 
 
 def test_a_claim_and_its_results_cost_the_same_behind_any_backlog(db, fill):

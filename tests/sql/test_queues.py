@@ -119,7 +119,7 @@ def test_an_alerts_delivery_passes_a_full_or_paused_queue(db, heavy, paused):
     db.execute("select wake.alert('chat', kind => 'tell', queue => 'heavy')")
     assert db.scan() == []
 
-    db.execute("select wake._check_alerts('test', null)")
+    db.execute("select wake.check_alerts('test', null)")
 
     assert not may_sleep(db)
     [delivery] = db.sweep()

@@ -10,7 +10,7 @@ def make_alert(db, name="chat", **options):
 
 
 def check(db):
-    while db.value("select wake._check_alerts('test', null)"):
+    while db.value("select wake.check_alerts('test', null)"):
         pass
 
 

@@ -116,13 +116,6 @@ class Database:
             "select * from wake.scan(%s, %s, %s, %s, %s, %s)", runner, max_jobs, kinds, queues, lease, environment
         )
 
-    def scan_or_sleep(self, kinds=None):
-        """An idle runner's scan. Returns the ids of the jobs that it claims, or else the sleep if it tells one."""
-        rows = self.rows(
-            "select * from wake._scan_or_sleep('test', 10, %s, null, '30 s', null, null, null, null)", kinds
-        )
-        return rows[0].timeout if [row.run_id for row in rows] == [None] else [row.job_id for row in rows]
-
     def finish(self, run, error=None, output=None):
         return self.value("select wake.finish(%s, %s, %s)", run.run_id, error, output)
 

@@ -1,6 +1,7 @@
 """A store with no PostgreSQL behind it, for tests of the runner's loop."""
 
 import asyncio
+import math
 
 from pgwake import Error, Run
 from pgwake.runner.store import Scan
@@ -10,19 +11,33 @@ class FakeStore:
     """Answers scans from `script` while that lasts, and then from `due`."""
 
     is_pooled = False
+    hears_notify = True
 
     def __init__(self, due=0, script=()):
         self.due = [Run(run_id=n, job_id=n) for n in range(1, due + 1)]
         self.script = list(script)
         self.asked_for = []
         self.results = {}
-        self.reported = []
         self.handed_back = {}
         self.must_stop = []
         self.reachable = True
+        self._watchers = []
+
+    async def open(self):
+        return "runner", "app"
+
+    def close(self):
+        pass
 
     def watch(self, on_change):
-        self.notify = on_change
+        self._watchers.append(on_change)
+
+    def notify(self):
+        for watcher in self._watchers:
+            watcher()
+
+    async def next_check_in(self):
+        return math.inf
 
     async def scan(self, max_jobs, kinds):
         self.asked_for.append(max_jobs)
@@ -39,7 +54,6 @@ class FakeStore:
 
     async def finish(self, results):
         self.results.update(results)
-        self.reported.append([run_id for run_id, _ in results])
         return {run_id: "failed" if outcome.error else "succeeded" for run_id, outcome in results}, []
 
     async def heartbeat(self, run_ids):

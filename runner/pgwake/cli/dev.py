@@ -13,8 +13,7 @@ from pgwake.dev import embedded
 from pgwake.errors import Error
 from pgwake.install.migrate import migrate
 from pgwake.runner import service
-from pgwake.runner.log import TextFormatter
-from pgwake.runner.log_handlers import ToStandardError
+from pgwake.runner.log import TextFormatter, to_standard_error
 from pgwake.runner.options import Options
 from pgwake.runner.signals import call_on_signals
 
@@ -72,7 +71,7 @@ def dev(folder: Path | None, listen: str | None) -> None:
         click.echo(_WELCOME.format(folder=server.folder, psql=psql, page=_serve_page(server.dsn, listen, running)))
         options = Options(grace=2)
         try:
-            with service.logging_to(ToStandardError(TextFormatter()), server.dsn, options) as log:
+            with service.logging_to(to_standard_error(TextFormatter()), server.dsn, options) as log:
                 service.serve_blocking(server.dsn, options, log, lambda runner: call_on_signals(runner.shut_down))
         finally:
             signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -13,13 +13,12 @@ import click
 
 from pgwake.cli._databases import database_options
 from pgwake.cli._options import dsn_option, duration_option
-from pgwake.database.password import PasswordCommand
 from pgwake.kinds import handler_registry
 from pgwake.kinds.handler_modules import import_modules
 from pgwake.runner import service
-from pgwake.runner.log import JsonFormatter, TextFormatter
-from pgwake.runner.log_handlers import ToStandardError
-from pgwake.runner.options import Options, default_name
+from pgwake.runner.databases.group import DatabaseGroup
+from pgwake.runner.log import JsonFormatter, TextFormatter, to_standard_error
+from pgwake.runner.options import from_keywords
 from pgwake.runner.signals import call_on_signals
 
 _FORMATTERS = {"text": TextFormatter, "json": JsonFormatter}
@@ -58,7 +57,7 @@ def _split(ctx: click.Context, option: click.Parameter, values: tuple[str, ...])
 @click.option("--http-env", multiple=True, metavar="VARIABLE", help="Let HTTP jobs read this variable. Repeatable.")
 @click.option(
     "--trust-owner",
-    "trust_owners",
+    "trust_owner",
     multiple=True,
     metavar="ROLE",
     help="Run this role's jobs with no login of its own. It can then do all that this runner can. Repeatable.",
@@ -66,7 +65,6 @@ def _split(ctx: click.Context, option: click.Parameter, values: tuple[str, ...])
 @click.option(
     "--password-command",
     metavar="CMD",
-    callback=lambda _context, _option, command: None if command is None else PasswordCommand(command),
     help="A shell command that prints the runner's password. It is run at each login.",
 )
 @duration_option("--poll", "10s", "The longest time between scans.")
@@ -74,12 +72,11 @@ def _split(ctx: click.Context, option: click.Parameter, values: tuple[str, ...])
 @duration_option("--grace", "25s", "How long running jobs get after SIGTERM.")
 @click.option("--max-jobs", type=int, help="Exit after this many runs.")
 @duration_option("--max-time", None, "Exit within this time, handing back what is unfinished.")
-@click.option("--name", default=default_name, help="The runner's name in history. Default: host:pid.")
+@click.option("--name", help="The runner's name in history. Default: host:pid.")
 @click.option("--listen", metavar="HOST:PORT", help="Serve /metrics and /healthz here, as in 127.0.0.1:9464.")
 @click.option(
     "--ping",
     metavar="URL",
-    envvar="PGWAKE_PING",
     help="GET this each minute while healthy, or after a sweep. Default: PGWAKE_PING.",
 )
 @click.option("--log-format", type=click.Choice(list(_FORMATTERS)), default="text", help="Default: text.")
@@ -96,24 +93,24 @@ def run(
       pgwake run --database shop --database billing
       pgwake run --listen 127.0.0.1:9464 --log-format json
     """
-    options = Options(sql=not no_sql, **settings)
+    options = from_keywords(sql=not no_sql, **settings)
     # Handlers' exceptions go to this logger, for error trackers. Python would otherwise print them into the log.
     logging.getLogger("pgwake").addHandler(logging.NullHandler())
     import_modules(modules)
     # A batch of runs allocates enough to set off several collections, and each would walk all the imported modules.
     gc.freeze()
     gc.set_threshold(20_000)
-    deadline = service.deadline(options)
-    started: list[service.Serving] = []
+    deadline = options.deadline_from_now()
+    started: list[DatabaseGroup] = []
     with contextlib.ExitStack() as cleanup:
-        log = cleanup.enter_context(service.logging_to(ToStandardError(_FORMATTERS[log_format]()), dsn, options))
+        log = cleanup.enter_context(service.logging_to(to_standard_error(_FORMATTERS[log_format]()), dsn, options))
         monitor = None
         if listen is not None:
-            from pgwake.runner.monitor import Monitor  # most runners do without an HTTP server
+            from pgwake.runner.duties.monitor import Monitor  # most runners do without an HTTP server
 
             monitor = cleanup.enter_context(Monitor(listen, dsn, options, log))
 
-        def on_start(runner: service.Serving) -> None:
+        def on_start(runner: DatabaseGroup) -> None:
             started.append(runner)
             call_on_signals(runner.shut_down)
             if monitor:
@@ -124,7 +121,7 @@ def run(
 
         service.serve_blocking(dsn, options, log, on_start)
 
-    if started[0].draining or started[0].stuck:
+    if started[0].is_draining or started[0].shared.has_left_work_running:
         _exit_by(min(deadline, time.monotonic() + _SECONDS_TO_EXIT))
     elif options.max_time is not None:
         _exit_by(deadline)

@@ -75,6 +75,12 @@ def failure(error: psycopg.Error, given: Parameters) -> ConnectionFailed:
     return ConnectionFailed(f"cannot connect to PostgreSQL: {one_line(message)}")
 
 
+def with_advice(error: ConnectionFailed) -> ConnectionFailed:
+    if str(error).startswith("the password command"):
+        return error
+    return ConnectionFailed(f"{error} (check --dsn, PGWAKE_DSN or the PG* variables)")
+
+
 async def with_password(given: Parameters) -> Parameters:
     """The keywords for one login. This runs the password command, if there is one, and may raise `ConnectionFailed`."""
     if isinstance(command := given.get("password"), PasswordCommand):
@@ -93,4 +99,4 @@ def open_blocking(given: Parameters) -> psycopg.Connection[Any]:
     try:
         return psycopg.connect(autocommit=True, prepare_threshold=None, **given)
     except psycopg.Error as error:
-        raise ConnectionFailed(f"{failure(error, given)} (check --dsn, PGWAKE_DSN or the PG* variables)") from None
+        raise with_advice(failure(error, given)) from None

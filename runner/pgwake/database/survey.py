@@ -40,7 +40,10 @@ class Survey:
     def read(
         self, names: Iterable[str], read_one: Callable[[Connection], T], within: float = math.inf
     ) -> dict[str, T | Error]:
-        """What `read_one` returns for each database, or why it failed. `within` is the seconds for all together."""
+        """What `read_one` returns for each database, or why it failed. `within` is the seconds for all together.
+
+        The name "" stands for the database of the connection string.
+        """
         given = connection.parameters(self.dsn, self.password_command)
         deadline = time.monotonic() + within
 
@@ -49,7 +52,7 @@ class Survey:
             if seconds < 0.1:
                 return name, ConnectionFailed("the other databases left no time for this one")
             try:
-                with self._transaction(connection.in_database(given, name), seconds) as conn:
+                with self._transaction(connection.in_database(given, name) if name else given, seconds) as conn:
                     if self.trusted_owners is not None:
                         listing.require_trust(conn.execute(listing.SCHEMA_OWNER).fetchall(), self.trusted_owners)
                     return name, read_one(conn)

@@ -22,9 +22,7 @@ class _Backend(PostgresqlPsycopgBackend):  # type: ignore[misc]
 
 
 def applied_migrations(conn: psycopg.Connection[Any]) -> set[str]:
-    if conn.execute("select pg_catalog.to_regclass('wake._yoyo_migration')").fetchone() == (None,):
-        return set()
-    return {name for (name,) in conn.execute("select migration_id from wake._yoyo_migration")}
+    return {name for (name,) in conn.execute(schema.APPLIED)} if conn.execute(schema.IS_INSTALLED).rowcount else set()
 
 
 def _has_cron(conn: psycopg.Connection[Any]) -> bool:

@@ -16,6 +16,8 @@ HAS_CRON = (
     "exists (select from pg_catalog.pg_proc"
     " where proname = '_pgwake_access' and pronamespace = pg_catalog.to_regnamespace('cron'))"
 )
+IS_INSTALLED = "select 1 where pg_catalog.to_regclass('wake._yoyo_migration') is not null"
+APPLIED = "select migration_id from wake._yoyo_migration"
 _CRON_FOLDER = "pg_cron/"
 
 

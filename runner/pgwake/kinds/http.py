@@ -49,7 +49,7 @@ class Http(TaskKind):
         super().__init__()
         self._secrets = {name: os.environ[name].strip() for name in listed_variables}
         self._patterns = {secret: masking.in_any_escaping(secret) for secret in self._secrets.values() if secret}
-        self._tls = http_client.check_settings("cannot run http jobs")
+        self._client = http_client.new_client("cannot run http jobs")
 
     async def execute(self, run: Run) -> Outcome:
         command = read_command(run).strip()
@@ -57,13 +57,10 @@ class Http(TaskKind):
         is_secret = command.startswith(_FROM_VARIABLE)
         request = self._request(run, self._url(command))
         try:
-            # A client for each job, so that no cookie passes from one to the next.
-            async with (
-                asyncio.timeout(DEFAULT_TIMEOUT if run.timeout is None else None),
-                httpx.AsyncClient(verify=self._tls, timeout=None) as client,
-            ):
-                response = await client.send(request, stream=True)
-                body = await self._read_body(response)
+            async with asyncio.timeout(DEFAULT_TIMEOUT if run.timeout is None else None):
+                response = await self._client.send(request, stream=True)
+                async with contextlib.aclosing(response):
+                    body = await self._read_body(response)
         except TimeoutError:
             return Outcome(error=f"no complete response within {DEFAULT_TIMEOUT:g} seconds. Set the job's timeout.")
         except Exception as error:

@@ -1,9 +1,9 @@
-"""What HTTP jobs and `--ping` share: checking a URL and the client's settings, and errors that keep a URL secret."""
+"""What HTTP jobs and `--ping` share: a client, checking a URL, and errors that keep a URL secret."""
 
 import os
 import socket
 import ssl
-import urllib.request
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx
 
@@ -44,50 +44,23 @@ def cause_without_url(error: BaseException) -> str:
     return name
 
 
-def check_settings(refusal: str) -> ssl.SSLContext:
-    """Check the variables that httpx reads, and return the TLS context for clients. Errors start with `refusal`."""
+def new_client(refusal: str) -> httpx.AsyncClient:
+    """Neither a cookie nor a connection passes from one of its requests to the next. Errors start with `refusal`."""
     try:
-        tls = _tls_context()
-        _check_proxies(tls)
-    except Error as error:
-        raise Error(f"{refusal}: {error}") from None
-    return tls
-
-
-def _tls_context() -> ssl.SSLContext:
-    file, folders = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
-    if folders and not file and not any(map(os.path.isdir, folders.split(os.pathsep))):
-        raise Error(f"SSL_CERT_DIR is {folders!r}, which is no folder. Correct it, or unset it.")
-    try:
-        if file:  # some versions of httpx pass over a missing file in silence
-            os.stat(file)
-        return httpx.create_ssl_context()
-    except OSError as error:
-        given = " or ".join(
-            f"{name} ({os.environ[name]!r})" for name in ("SSL_CERT_FILE", "SSLKEYLOGFILE") if os.environ.get(name)
+        for name in os.environ.keys() & {"SSL_CERT_FILE", "SSL_CERT_DIR"}:  # OpenSSL may pass over a missing one
+            os.stat(os.environ[name].split(os.pathsep)[0] or ".")
+        return httpx.AsyncClient(
+            timeout=None,
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         )
-        raise Error(
-            f"{given or 'the list of certificates'} is not usable: {error.strerror}. Correct it, or unset it."
-        ) from None
+    except OSError as error:
+        names, fix = _set_variables("SSL"), f"{error.strerror}. Correct it, or unset it."
+    except (httpx.InvalidURL, ValueError, ImportError):  # its message may quote a proxy's password
+        names = _set_variables("_PROXY")
+        fix = "write a proxy as http://host:port, and only host names and single addresses in NO_PROXY."
+    raise Error(f"{refusal}: {names} cannot be used: {fix}")
 
 
-def _check_proxies(tls: ssl.SSLContext) -> None:
-    """Every client reads the proxy variables. Their values stay out of messages, as they may hold a password."""
-    try:
-        httpx.AsyncClient(verify=tls)
-        return
-    except (httpx.InvalidURL, ValueError, ImportError):
-        proxies = urllib.request.getproxies()
-    for scheme in ("http", "https", "all"):
-        if url := proxies.get(scheme):
-            start = f"{scheme.upper()}_PROXY (or {scheme}_proxy)"
-            try:
-                httpx.AsyncHTTPTransport(verify=tls, proxy=url if "://" in url else f"http://{url}")
-            except ImportError:
-                raise Error(f"{start} is a SOCKS proxy. Unset it, or run: pip install 'httpx[socks]'") from None
-            except (httpx.InvalidURL, ValueError):
-                raise Error(f"{start} is not a usable proxy URL. Write it as http://host:port.") from None
-    raise Error(
-        "NO_PROXY (or no_proxy) has an entry that cannot be read, such as an IPv6 range. "
-        "List only host names and single addresses, with no brackets."
-    )
+def _set_variables(part: str) -> str:
+    return " or ".join(sorted(name for name, value in os.environ.items() if part in name.upper() and value))

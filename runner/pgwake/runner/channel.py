@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 import psycopg
 from psycopg.errors import Diagnostic
@@ -11,7 +12,6 @@ from pgwake.database import pooler
 from pgwake.database.connection import Parameters
 from pgwake.database.link import Link, Rows, Values
 from pgwake.errors import ConnectionFailed, from_database
-from pgwake.runner.store import Event
 
 _SCHEDULER_EVENT = "WK001"
 
@@ -26,6 +26,16 @@ set local client_min_messages = notice; set local array_nulls = on;"""
 _PINNED_PATH = "search_path = pg_catalog, pg_temp;"
 
 Step = Callable[[Link], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that the scheduler did besides handing out runs, such as an adoption or a recovery."""
+
+    event: str
+    job_id: int
+    job: str | None = None
+    detail: str | None = None
 
 
 class Channel:
@@ -118,27 +128,27 @@ class Channel:
             self._events.append(Event(**json.loads(notice.message_detail or "")))
 
 
-class Guest:
+class SharedConnection:
     """Makes its calls on another channel's connection. Only while that one is held up does it open one of its own."""
 
-    def __init__(self, host: Channel, spare: Channel, longest_wait: float) -> None:
-        self._host = host
+    def __init__(self, shared: Channel, spare: Channel, longest_wait: float) -> None:
+        self._shared = shared
         self._spare = spare
         self._longest_wait = longest_wait
         self._turn = asyncio.Lock()
 
     @property
     def proxied(self) -> bool:
-        return self._host.proxied
+        return self._shared.proxied
 
     async def call(self, query: str, values: Values | None = None) -> tuple[Rows, list[Event]]:
         async with self._turn:
             try:
-                answer = await self._host.call_if_free(query, values, self._longest_wait)
+                answer = await self._shared.call_if_free(query, values, self._longest_wait)
                 return answer or await self._spare.call(query, values)
             finally:
                 self._spare.close()
-                self._host.watch()
+                self._shared.watch()
 
     def close(self) -> None:
         self._spare.close()

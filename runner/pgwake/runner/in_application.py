@@ -8,14 +8,13 @@ import asyncio
 import concurrent.futures
 import contextlib
 import logging
-import os
 import threading
 from collections.abc import AsyncIterator, Iterable
 
-from pgwake.database.password import PasswordCommand
 from pgwake.runner import service
-from pgwake.runner.log_handlers import ToLogger
-from pgwake.runner.options import Duration, Options, default_name, names, seconds
+from pgwake.runner.databases.group import DatabaseGroup
+from pgwake.runner.log import to_logger
+from pgwake.runner.options import Duration, Options, from_keywords
 
 _SHUT_DOWN_BY = "its application"
 
@@ -43,22 +42,7 @@ async def running(
     It serves the handlers registered so far, logs to the logger "pgwake", and raises `pgwake.Error` if it cannot start.
     On exit, running jobs get `grace` to end, and the rest are handed back.
     """
-    options = Options(
-        concurrency=concurrency,
-        queues=names(queues),
-        environment=environment,
-        sql=sql,
-        allow=names(allow),
-        http_env=names(http_env),
-        poll=seconds(poll),
-        lease=seconds(lease),
-        grace=seconds(grace),
-        name=name or default_name(),
-        trust_owners=names(trust_owner),
-        password_command=None if password_command is None else PasswordCommand(password_command),
-        ping=os.environ.get("PGWAKE_PING") if ping is None else ping,
-        application_loop=asyncio.get_running_loop(),
-    )
+    options = from_keywords(**locals() | {"dsn": None}, application_loop=asyncio.get_running_loop())
     thread = _RunnerThread(dsn, options)
     try:
         await thread.first_scan()
@@ -69,7 +53,7 @@ async def running(
 
 class _RunnerThread:
     def __init__(self, dsn: str | None, options: Options) -> None:
-        self._started: concurrent.futures.Future[tuple[asyncio.AbstractEventLoop, service.Serving]] = (
+        self._started: concurrent.futures.Future[tuple[asyncio.AbstractEventLoop, DatabaseGroup]] = (
             concurrent.futures.Future()
         )
         self._is_awaited = True  # whether an error would reach the application at once
@@ -106,12 +90,12 @@ class _RunnerThread:
         self._started.add_done_callback(ask)
 
     def _serve(self, dsn: str | None, options: Options, ended: concurrent.futures.Future[None]) -> None:
-        def on_start(runner: service.Serving) -> None:
+        def on_start(runner: DatabaseGroup) -> None:
             self._started.set_result((asyncio.get_running_loop(), runner))
 
         ended.set_running_or_notify_cancel()
         try:
-            with service.logging_to(ToLogger(), dsn, options) as log:
+            with service.logging_to(to_logger, dsn, options) as log:
                 service.serve_blocking(dsn, options, log, on_start)
         except BaseException as error:
             if not self._is_awaited:

@@ -1,12 +1,14 @@
-"""A runner's settings, checked once for the command line and for `run_once` alike."""
+"""A runner's settings, read and checked in one way for the command line, `run_once` and `running`."""
 
 import asyncio
+import math
 import os
 import re
 import socket
-from collections.abc import Iterable
+import time
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Any
 
 from pgwake.database.listing import check_choice
 from pgwake.database.password import PasswordCommand
@@ -17,10 +19,6 @@ Duration = str | float | timedelta
 _UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 _PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d)"
 _A_YEAR = 366 * 86400
-
-
-def names(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def seconds(duration: Duration) -> float:
@@ -36,15 +34,11 @@ def seconds(duration: Duration) -> float:
     return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, duration))
 
 
-def default_name() -> str:
-    return f"{socket.gethostname()}:{os.getpid()}"
-
-
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Durations are in seconds."""
 
-    name: str = field(default_factory=default_name)
+    name: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
     databases: tuple[str, ...] = ()
     all_databases: bool = False
     concurrency: int = 10
@@ -71,6 +65,15 @@ class Options:
         """Also with a single --database, so that the log and the metrics keep their shape as the list changes."""
         return bool(self.databases) or self.all_databases
 
+    @property
+    def reserve(self) -> float:
+        """The seconds for stopping jobs and handing them back. They are taken from the end of --max-time."""
+        return 3.0 if self.max_time is None else min(self.max_time / 3, 3.0)
+
+    def deadline_from_now(self) -> float:
+        """When a runner that starts now must have exited, by `time.monotonic`."""
+        return time.monotonic() + (self.max_time or math.inf)
+
     def __post_init__(self) -> None:
         check_choice(self.databases, self.all_databases)
         for called, value, lowest, highest, unit in (
@@ -92,3 +95,19 @@ class Options:
         for variable in self.http_env:
             if variable not in os.environ:
                 raise Error(f"environment variable {variable!r} is listed for HTTP jobs, but is not set.")
+
+
+def from_keywords(**given: Any) -> Options:
+    """Takes the documented keywords, which are the command's flags. None means the default."""
+    given = {key: value for key, value in given.items() if value is not None}
+    given["trust_owners"] = given.pop("trust_owner", ())
+    given.setdefault("ping", os.environ.get("PGWAKE_PING"))
+    if not given.get("name"):
+        given.pop("name", None)
+    for key in given.keys() & {"databases", "queues", "allow", "http_env", "trust_owners"}:
+        given[key] = (given[key],) if isinstance(given[key], str) else tuple(given[key])
+    for key in given.keys() & {"poll", "lease", "grace", "max_time", "expect_every"}:
+        given[key] = seconds(given[key])
+    if "password_command" in given:
+        given["password_command"] = PasswordCommand(given["password_command"])
+    return Options(**given)

@@ -1,32 +1,23 @@
-"""Puts a runner together from its options: the store, the kinds that it serves, the loop and its duties."""
+"""Puts a runner together from its options, and runs it on an event loop of its own."""
 
 import asyncio
 import contextlib
-import math
+import logging
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from pgwake.database import connection
-from pgwake.database.password import PasswordCommand
 from pgwake.errors import Error
 from pgwake.kinds import handler_registry
 from pgwake.kinds.base import Kind
 from pgwake.kinds.handlers import Handlers
 from pgwake.kinds.shell import Shell
-from pgwake.kinds.sql.kind import Sql
-from pgwake.runner import startup
-from pgwake.runner.duties import Duties
-from pgwake.runner.fleet import Fleet
-from pgwake.runner.log import Log
-from pgwake.runner.log_handlers import BackgroundHandler, ToLogger, libraries_silent_in_this_thread
-from pgwake.runner.loop import Runner, Summary
-from pgwake.runner.options import Duration, Options, default_name, names, seconds
-from pgwake.runner.postgres_store import PostgresStore
+from pgwake.runner.databases.group import DatabaseGroup, Summary
+from pgwake.runner.log import BackgroundHandler, Log, libraries_silent_in_this_thread, to_logger
+from pgwake.runner.options import Duration, Options, from_keywords
 
-Serving = Runner | Fleet
-OnStart = Callable[[Serving], None]
+OnStart = Callable[[DatabaseGroup], None]
 
 _NAMES_IN_MESSAGES = {"user": "PGUSER", "dbname": "PGDATABASE", "host": "PGHOST"}
 
@@ -52,32 +43,16 @@ def _kinds_but_sql(dsn: str | None, options: Options) -> dict[str, Kind]:
 
 
 async def serve(dsn: str | None, options: Options, log: Log, on_start: OnStart | None = None) -> Summary:
-    must_end_by = deadline(options)
-    parameters = connection.parameters(dsn, options.password_command)
-    kinds = _kinds_but_sql(dsn, options)
-    ping = None
+    kinds, ping = _kinds_but_sql(dsn, options), None
     if options.ping:
-        from pgwake.runner.ping import Ping  # it needs httpx too
+        from pgwake.runner.duties.ping import Ping  # it needs httpx too
 
         ping = Ping(options.ping, log)
-    if options.serves_many:
-        fleet = Fleet(parameters, kinds, ping, options, log)
-        await fleet.open()
-        if on_start:
-            on_start(fleet)
-        return await fleet.run()
-
-    logins = startup.new_logins(parameters, options, log)
-    if options.sql:
-        kinds["sql"] = Sql(logins, options.lease)
-    with contextlib.closing(PostgresStore(parameters, options, log)) as store:
-        runner = Runner(store, kinds, options, log, waiting=lambda: logins.waiting)
-        logins.on_waiting = runner.wake
-        await startup.open_database(store, logins, options, options.max_time or math.inf)
-        startup.log_start(log, logins.database, logins, kinds, options)
-        if on_start:
-            on_start(runner)
-        return await Duties(runner, store, logins, ping, options, log).run_beside_the_loop(must_end_by)
+    runner = DatabaseGroup(connection.parameters(dsn, options.password_command), kinds, ping, options, log)
+    await runner.open()
+    if on_start:
+        on_start(runner)
+    return await runner.run()
 
 
 def serve_blocking(dsn: str | None, options: Options, log: Log, on_start: OnStart | None = None) -> Summary:
@@ -91,17 +66,13 @@ def serve_blocking(dsn: str | None, options: Options, log: Log, on_start: OnStar
         return runner.run(serve(dsn, options, log, on_start))
 
 
-def deadline(options: Options) -> float:
-    """When a runner that starts now must have exited, by `time.monotonic`."""
-    return time.monotonic() + (math.inf if options.max_time is None else options.max_time)
-
-
 @contextlib.contextmanager
-def logging_to(handler: BackgroundHandler, dsn: str | None, options: Options) -> Iterator[Log]:
-    must_end_by = deadline(options)
+def logging_to(write: Callable[[logging.LogRecord], object], dsn: str | None, options: Options) -> Iterator[Log]:
+    must_end_by = options.deadline_from_now()
     command = options.password_command
     given = connection.parameters(dsn)
     public = [given.get(key) or os.environ.get(variable, "") for key, variable in _NAMES_IN_MESSAGES.items()]
+    handler = BackgroundHandler(write)
     try:
         yield Log(handler, secrets(dsn, options), command.recent if command else list, [*public, *options.trust_owners])
     finally:
@@ -135,27 +106,8 @@ def run_once(
     could be made. Jobs that fail are counted, not raised. With `databases` or `all_databases`, it sweeps all that it
     can, and then raises if there was one that it could not.
     """
-    options = Options(
-        once=True,
-        databases=names(databases),
-        all_databases=all_databases,
-        max_jobs=max_jobs,
-        max_time=None if max_time is None else seconds(max_time),
-        concurrency=concurrency,
-        queues=names(queues),
-        environment=environment,
-        sql=sql,
-        allow=names(allow),
-        http_env=names(http_env),
-        lease=seconds(lease),
-        grace=seconds(grace),
-        name=name or default_name(),
-        trust_owners=names(trust_owner),
-        password_command=None if password_command is None else PasswordCommand(password_command),
-        ping=os.environ.get("PGWAKE_PING") if ping is None else ping,
-        expect_every=None if expect_every is None else seconds(expect_every),
-    )
-    with logging_to(ToLogger(), dsn, options) as log:
+    options = from_keywords(**locals() | {"dsn": None}, once=True)
+    with logging_to(to_logger, dsn, options) as log:
         try:
             asyncio.get_running_loop()
         except RuntimeError:

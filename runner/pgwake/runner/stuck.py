@@ -30,7 +30,7 @@ class StuckRuns:
         """Any thread may call this."""
         return sum(time.monotonic() - since >= seconds for _, since in self._runs.copy().values())
 
-    def ailment(self) -> str | None:
+    def health_problem(self) -> str | None:
         """Why the runner should be restarted, which is all that ends such work."""
         if self.refused_kinds:
             return f"{len(self)} runs are stuck"

@@ -153,7 +153,7 @@ begin
       perform wake._write_flow_job(job);
     end if;
   end if;
-  -- A look takes locks, so an edit between passes goes without one.
+  -- Advancing a job takes locks, so an edit between passes does without it.
   if new._held_by_pass or exists (select from wake._flow_jobs where job_id = new.id and state <> 'ended') then
     perform wake._follow(array[new.id], null, wake._caller());
   end if;

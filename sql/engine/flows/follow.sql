@@ -11,9 +11,9 @@
 --   pass_at       on the root: the pass's scheduled_for
 --
 -- wake._flow_links has a row for each parent of each step. Its outcome is NULL until that parent has ended.
--- wake._flow_work lists the jobs that need a look. Whoever adds to it takes the look at once. But a look waits for no
--- lock, so what cannot be done now stays on the list for the next scan. That is why two parents can end at the same
--- moment: each puts the step on the list, and the later look sees both.
+-- wake._flow_work lists the jobs that may be able to advance. The transaction that lists a job also tries to advance it.
+-- If the row is locked, a later scan does. That is why two parents can end at the same moment: each lists the step, and
+-- whoever advances it last sees both.
 
 -- The root has been claimed for a new occurrence. No step is under way, since the last pass held the root until then.
 create or replace function wake._begin_pass(root wake.jobs) returns void
@@ -36,7 +36,7 @@ begin
 end
 $$;
 
--- Stores what a look has changed in a job's row, which it has locked.
+-- Stores a job's row, which is locked, after it has advanced.
 create or replace function wake._write_flow_job(job wake.jobs) returns void
 language plpgsql as $$
 declare
@@ -46,8 +46,7 @@ begin
   set (status, next_due_at, execute_at, retries, _held_requeue, _occurrence, _retry_at, _recovering, _hand_backs,
        _again, _cancelled, _pass_at, _held_by_pass, updated_at)
     = (job.status, job.next_due_at, job.execute_at, job.retries, job._held_requeue, job._occurrence, job._retry_at,
-       job._recovering, job._hand_backs, job._again, job._cancelled, job._pass_at, job._held_by_pass, wake.now()),
-      _written_in = pg_current_xact_id()
+       job._recovering, job._hand_backs, job._again, job._cancelled, job._pass_at, job._held_by_pass, wake.now())
   where id = job.id;
   if not found then
     perform wake._write_was_skipped();
@@ -156,7 +155,7 @@ begin
 end
 $$;
 
--- Tells up to 1000 of an ended job's steps how it ended, and returns the jobs that need a look because of that.
+-- Tells up to 1000 of an ended job's steps how it ended, and returns the jobs that may advance because of that.
 create or replace function wake._pass_on_outcome(node wake._flow_jobs) returns bigint[]
 language plpgsql as $$
 declare
@@ -172,8 +171,8 @@ begin
 end
 $$;
 
--- Takes one job off the list, and returns the jobs that need a look next. It does nothing if the job is locked.
-create or replace function wake._look_at(job_id bigint, actor text) returns bigint[]
+-- Takes one job off the list, and returns the jobs to advance next. It does nothing if the job is locked.
+create or replace function wake._advance_job(job_id bigint, actor text) returns bigint[]
 language plpgsql as $$
 #variable_conflict use_variable
 declare
@@ -202,7 +201,7 @@ begin
   elsif node.state <> 'ended' then
     node := wake._moved_on(job, node, ending, actor);
   end if;
-  -- Every look writes this row, so that one with an older snapshot fails with 40001 instead of missing what it saw.
+  -- This row is always written, so that a transaction with an older snapshot gets 40001 and misses nothing.
   update wake._flow_jobs n
   set (state, outcome, has_failure, started_at, finished_at)
     = (node.state, node.outcome, node.has_failure, node.started_at, node.finished_at)
@@ -226,14 +225,14 @@ begin
 end
 $$;
 
-create or replace function wake._look_at_all(job_ids bigint[], actor text) returns bigint[]
+create or replace function wake._advance_all(job_ids bigint[], actor text) returns bigint[]
 language plpgsql set lock_timeout = '100ms' as $$
 begin
-  return array(select distinct next.id from unnest(job_ids) job (id), unnest(wake._look_at(job.id, actor)) next (id)
+  return array(select distinct next.id from unnest(job_ids) job (id), unnest(wake._advance_job(job.id, actor)) next (id)
                where next.id is not null);
 exception when others or assert_failure then
   if cardinality(job_ids) > 1 then
-    return wake._look_at_all(wake._first_half(job_ids), actor) || wake._look_at_all(wake._second_half(job_ids), actor);
+    return wake._advance_all(wake._first_half(job_ids), actor) || wake._advance_all(wake._second_half(job_ids), actor);
   elsif sqlstate <> '55P03' then  -- a lock is no fault of the job's
     perform wake._set_job_aside(job_ids[1], sqlstate, sqlerrm);
   end if;
@@ -242,7 +241,7 @@ end
 $$;
 
 -- Looks at these jobs, which are on the list, and at those that follow from that. After 2000, scans do the rest.
-create or replace function wake._take_looks(job_ids bigint[], actor text) returns void
+create or replace function wake._advance_flows(job_ids bigint[], actor text) returns void
 language plpgsql as $$
 declare
   looks int := 0;
@@ -250,7 +249,7 @@ begin
   while cardinality(job_ids) > 0 and looks < 2000 loop
     job_ids := job_ids[: 2000 - looks];
     looks := looks + cardinality(job_ids);
-    job_ids := wake._look_at_all(job_ids, actor);
+    job_ids := wake._advance_all(job_ids, actor);
     insert into wake._flow_work (job_id) select unnest(job_ids);
   end loop;
 end
@@ -261,21 +260,21 @@ create or replace function wake._follow(job_ids bigint[], endings text[], actor 
 language plpgsql as $$
 begin
   insert into wake._flow_work (job_id, ending) select * from unnest(job_ids, endings);
-  perform wake._take_looks(job_ids, actor), wake._wake_runners();
+  perform wake._advance_flows(job_ids, actor), wake._wake_runners();
 end
 $$;
 call wake._pin_plans('_follow');
 
-create or replace view wake._looks_to_take as
+create or replace view wake._jobs_to_advance as
 select w.job_id, wake._aside_until(w.job_id) as aside_until from wake._flow_work w;
 
 -- A scan's share of the list. Jobs whose rows are locked are left out, so that they cannot crowd out the others.
 create or replace function wake._catch_up_with_flows(moment timestamptz, actor text) returns void
 language plpgsql as $$
 begin
-  perform wake._take_looks(array(
+  perform wake._advance_flows(array(
     select distinct job_id from (
-      select w.job_id from wake._looks_to_take w
+      select w.job_id from wake._jobs_to_advance w
       where (w.aside_until > moment) is not true
         and coalesce((select true from wake.jobs j where j.id = w.job_id for no key update skip locked),
                      (select false from wake.jobs j where j.id = w.job_id), true)

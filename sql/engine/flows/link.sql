@@ -204,7 +204,7 @@ $$;
 
 -- Gives each of these steps the state that it starts in, and each of their links its parent's outcome so far.
 -- A step that is new to a recurring flow joins the next pass. One that is only due waits for its new parents.
-create or replace function wake._seat_steps(step_ids bigint[], edited_ids bigint[]) returns void
+create or replace function wake._initialise_steps(step_ids bigint[], edited_ids bigint[]) returns void
 language plpgsql as $$
 declare
   outer_mark text := wake._begin_own_write();
@@ -212,7 +212,7 @@ begin
   update wake.jobs j
   set _flow = case when n.root_id is null then 'one-off' else 'recurring' end, _declared_flow = null,
       status = case when n.root_id is not null and wake._is_finished(j.status) then 'pending' else j.status end,
-      _pass_at = case when n.state is not null then j._pass_at end, _written_in = pg_current_xact_id()
+      _pass_at = case when n.state is not null then j._pass_at end
   from wake._flow_jobs n
   where n.job_id = any(step_ids) and j.id = any(array[n.job_id])
     and (n.state is null or j._flow is null or j._declared_flow is not null);
@@ -264,7 +264,7 @@ begin
   -- With the root locked, no pass can begin before this has committed.
   perform from wake.jobs
   where id = any(array(select distinct root_id from wake._flow_jobs where job_id = any(step_ids))) for no key update;
-  perform wake._seat_steps(step_ids, edited_ids);
+  perform wake._initialise_steps(step_ids, edited_ids);
 
   select n.job_id into latecomer from wake._flow_jobs n
   where n.job_id = any(edited_ids) and n.sits_out = 'new'

@@ -53,18 +53,6 @@ _BEFORE_COMMIT_BEHIND_POOLER = b"""do $$ declare prepared pg_catalog.text; held 
   end if;
 end $$;"""
 
-# For speed, a job that shows no sign of choosing a transaction mode gets this short form.
-_SUCCEED = b"select wake._succeed(%d, %b); commit;"
-# This is cheaper still, but the runner must then have the run ended, which it does in batches.
-_REPORT_SUCCESS = b"select wake._report_success(%%d, %%b, true, '%.6f'); commit;"
-_SHORT_JOB_SECONDS = 0.02
-# A read-only transaction cannot record its success. If it wrote nothing, it selects no row here, and commits.
-# If it wrote before it became read only, wake._succeed is called all the same, fails, and so prevents the COMMIT.
-_SUCCEED_IN_ANY_MODE = (
-    b"select pg_catalog.current_setting('transaction_isolation'), wake._succeed(%d, %b) "
-    b"where not pg_catalog.current_setting('transaction_read_only')::pg_catalog.bool "
-    b"or pg_catalog.pg_current_xact_id_if_assigned() is not null; commit;"
-)
 _is_plain = re.compile(r"[A-Za-z0-9 \n]*").fullmatch
 
 
@@ -85,7 +73,7 @@ def _is_rollback(ending: BaseException) -> bool:
 
 
 class Attempt:
-    def __init__(self, run: Run, login: Login, lease: float, fresh: bool, in_a_burst: bool) -> None:
+    def __init__(self, run: Run, login: Login, lease: float, fresh: bool) -> None:
         """`fresh` says that no other job may use the session afterwards."""
         self.transcript = Transcript()
         self.may_have_effects = False
@@ -98,7 +86,6 @@ class Attempt:
         self._session = login.session
         self._lease = lease
         self._fresh = fresh
-        self._in_a_burst = in_a_burst
         self._began = time.monotonic()
 
     @property
@@ -115,19 +102,7 @@ class Attempt:
         await session.wait()
 
         output = self.output
-        took, only_reports = time.monotonic() - self._began, False
-        if self._login.has_other_mode or "transaction" in command.lower():
-            succeed = _SUCCEED_IN_ANY_MODE
-        elif self._in_a_burst and took < _SHORT_JOB_SECONDS:
-            succeed, only_reports = _REPORT_SUCCESS % took, True
-        else:
-            succeed = _SUCCEED
-        isolation = await self._commit(output, succeed)
-        if isolation is None:
-            return Outcome(output=output)  # the transaction was read only, so the runner reports its success
-        if isolation in (b"repeatable read", b"serializable"):
-            await self._finish(output)
-        return Outcome(recorded=True, needs_ending=only_reports)
+        return Outcome(recorded=True) if await self._commit(output) else Outcome(output=output)
 
     async def outside_transaction(self, statements: list[Statement], reason: str, shared: bool) -> Outcome:
         """Nothing may be set on a `shared` session, since the next statement may get another backend."""
@@ -137,7 +112,7 @@ class Attempt:
             await session.query(b"set " + b"; set ".join(self._settings()))
         may_write = False
         with contextlib.suppress(psycopg.errors.InsufficientPrivilege):
-            [(may_write,)] = await session.query(b"select wake._may_write(%b)" % session.literal(self._run.owner))
+            [(may_write,)] = await session.query(b"select wake.may_write(%b)" % session.literal(self._run.owner))
         if not may_write:
             raise self._lacks_access("its command was not run")
         self.may_have_effects = True
@@ -192,24 +167,23 @@ class Attempt:
                 settings += [b"transaction_timeout = 0", b"transaction_timeout = %d" % (limit + 1000 if fits else 0)]
         return settings
 
-    async def _commit(self, output: str | None, succeed: bytes) -> bytes | None:
+    async def _commit(self, output: str | None) -> bool:
         """Record the success, commit and clean up, all in one message.
 
-        Returns the transaction's isolation level, or None if it was read only and so recorded nothing.
+        Returns False if the transaction was read only and so recorded nothing. The runner then reports its success.
         """
         session = self._session
         # Deferred constraints are checked first, so that the COMMIT cannot fail on them and skip the clean-up.
         script = b"set constraints all immediate; set local statement_timeout = 0;" + self._become_owner()
         script += _BEFORE_COMMIT_BEHIND_POOLER if self._login.proxied else b""
-        script += succeed % (self._run.run_id, _any_encoding(output))
+        script += b"select wake.succeed(%d, %b); commit;" % (self._run.run_id, _any_encoding(output))
         tags: list[bytes | None] = []
-        isolation = None if succeed is _SUCCEED_IN_ANY_MODE else b"read committed"
+        answers: list[bytes | None] = []
 
         def on_result(result: PGresult) -> None:
-            nonlocal isolation
             tags.append(result.command_status)
-            if result.nfields == 2 and result.ntuples:  # only the row of _SUCCEED_IN_ANY_MODE has two columns
-                isolation = result.get_value(0, 0)
+            if result.ntuples:
+                answers.append(result.get_value(0, 0))
 
         self.may_have_effects = True
         session.send(script + self._cleanup(b"reset role;" * self._login.starts_in_other_role), on_result)
@@ -227,23 +201,7 @@ class Attempt:
                 self.may_have_effects = not _is_rollback(answer)
                 raise self._explained(error, len(tags)) from None
             session.close()
-        return isolation
-
-    async def _finish(self, output: str | None) -> None:
-        """Under REPEATABLE READ or SERIALIZABLE, wake._succeed stores the result but cannot end the run. This does.
-
-        If it fails, nothing is lost: a later scan finds the stored result.
-        """
-        session = self._session
-        # The clean-up of a fresh session behind a pooler leaves a transaction open, and so must this.
-        chain = b" and chain" * session.in_transaction
-        try:
-            await session.query(
-                b"begin isolation level read committed, read write;%b select wake.finish(%d, null, %b); commit%b"
-                % (self._become_owner(), self._run.run_id, _any_encoding(output), chain)
-            )
-        except (psycopg.Error, asyncio.CancelledError):
-            session.close()
+        return answers[0] == b"t"
 
     def _become_owner(self) -> bytes:
         """Undoes any SET ROLE of the command's, since only the job's owner may record its result."""

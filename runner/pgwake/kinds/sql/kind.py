@@ -2,9 +2,6 @@
 
 import asyncio
 import contextlib
-import math
-import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,8 +17,6 @@ from pgwake.kinds.sql.owners import NEVER_SENT, Login, is_from_pooler
 from pgwake.kinds.sql.transcript import describe
 from pgwake.run import STOPPED, Outcome, Run
 
-_BURST_JOBS, _BURST_SECONDS = 50, 0.2
-"""So many jobs that end within so short a time are a burst."""
 _STOPPED_WAITING = f"{STOPPED}\nThe command never started: it was waiting for a connection."
 _NO_RETRY = (
     "the command ran outside a transaction, and a retry would repeat the statements that it had already committed. "
@@ -49,7 +44,6 @@ class _Again:
 class Sql(TaskKind):
     def __init__(self, logins: Logins, lease: float) -> None:
         super().__init__()
-        self._ended_lately: deque[float] = deque([-math.inf], maxlen=_BURST_JOBS)
         self._logins = logins
         self._lease = lease
         self._refused_unexpectedly: set[int] = set()
@@ -80,7 +74,7 @@ class Sql(TaskKind):
     async def _execute_on(self, login: Login, run: Run, args: dict[str, Any], refused: bool) -> Outcome | _Again:
         session = login.session
         fresh = args.get("session") == "fresh"
-        attempt = Attempt(run, login, self._lease, fresh, time.monotonic() - self._ended_lately[0] < _BURST_SECONDS)
+        attempt = Attempt(run, login, self._lease, fresh)
         stop_watching = self._watch(login)
         try:
             try:
@@ -106,7 +100,6 @@ class Sql(TaskKind):
             raise
         finally:
             stop_watching()
-            self._ended_lately.append(time.monotonic())
             if fresh:
                 session.close()
             self._logins.give_back(login)

@@ -82,6 +82,7 @@ class Logins(Owners):
         try:
             yield
         finally:
+            self.close()
             group.remove(self)
             self._group = [self]
             for other in group:
@@ -90,6 +91,12 @@ class Logins(Owners):
     async def check(self, owner: str) -> None:
         """Try an owner's login, or a trusted owner's SET ROLE, once. It raises what `log_in` raises."""
         (await self.log_in(owner)).session.close()
+
+    async def check_trusted(self) -> None:
+        """Refuses at the start what would otherwise fail each job of a trusted owner."""
+        for owner in self._trusted:
+            with contextlib.suppress(ConnectionFailed):  # the server is only full, and the jobs will wait for it
+                await self.check(owner)
 
     async def take(self, owner: str, job_id: int, *, fresh: bool = False) -> Login:
         """A login that has not run this job, or with `fresh` any job. A full or restarting server is waited for."""

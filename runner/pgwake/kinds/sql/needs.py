@@ -136,7 +136,7 @@ async def ask_database(login: Login, job_id: int, command: str, script: Script) 
         if procedure := await _find_commit(login, script.calls, any_schema="search_path" in command.lower()):
             return f"procedure {procedure.name} has a COMMIT or ROLLBACK, or calls one that has"
         [(refused,)] = await session.query(
-            _as_owner(login, b"select wake._needs_no_transaction(%d, %b)" % (job_id, session.literal(command)))
+            _as_owner(login, b"select wake.needs_no_transaction(%d, %b)" % (job_id, session.literal(command)))
         )
     except psycopg.Error:  # such as an owner with no access to schema wake. A trial will tell.
         if session.closed:
@@ -150,7 +150,7 @@ async def remember(login: Login, run_id: int) -> None:
     try:
         await login.session.query(
             b"set transaction isolation level read committed, read write;"
-            + _as_owner(login, b"select wake._remember_no_transaction(%d)" % run_id, with_settings=False)
+            + _as_owner(login, b"select wake.remember_no_transaction(%d)" % run_id, with_settings=False)
         )
     except psycopg.Error:
         if login.session.closed:

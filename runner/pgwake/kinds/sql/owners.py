@@ -59,8 +59,6 @@ class Login:
     """A pooler stands in between, so the backend may be older than this login and may serve others after it."""
     starts_in_other_role: bool = False
     """ALTER ROLE ... SET role is in force."""
-    has_other_mode: bool = False
-    """A default of the role or the database may make a job's transaction other than READ COMMITTED, READ WRITE."""
     trusted_role: bytes | None = None
     """The owner as a quoted name, if this is the runner's own login and each job must SET ROLE."""
     settings: list[bytes] = field(default_factory=list)
@@ -134,9 +132,8 @@ class Owners:
     async def _prepare(self, login: Login) -> Login:
         session = login.session
         expected = self._role_to_log_in(login.owner)
-        [(pid, logged_in_as, acting_as, *mode)] = await session.query(
-            b"select pg_catalog.pg_backend_pid(), session_user, current_user, "
-            b"pg_catalog.current_setting('transaction_isolation'), pg_catalog.current_setting('transaction_read_only')"
+        [(pid, logged_in_as, acting_as)] = await session.query(
+            b"select pg_catalog.pg_backend_pid(), session_user, current_user"
         )
         if logged_in_as != expected:
             raise Error(
@@ -145,14 +142,11 @@ class Owners:
             )
         login.proxied = pid != session.info.backend_pid  # a pooler makes up the process id that it gives its client
         login.starts_in_other_role = acting_as != logged_in_as
-        # Behind a pooler, the next transaction may get a backend with other defaults.
-        login.has_other_mode = mode != ["read committed", "off"] or login.proxied
         if login.owner != expected:
             await self._check_set_role(session, login.owner)
             login.trusted_role = session.identifier(login.owner)
 
         wanted = await role_settings.read(session, login.owner) if login.proxied or login.trusted_role else []
-        login.has_other_mode |= any(setting.startswith(b"transaction_") for setting in wanted)
         for setting in [*wanted, _WATCH_CLIENT]:
             if (expected, setting) not in self._accepted:
                 self._accepted[expected, setting] = await role_settings.is_accepted(session, setting)

@@ -1,4 +1,4 @@
-"""Spreads out the chores of many databases, which would otherwise all open a connection at the same moment."""
+"""Spreads out work that all databases would otherwise begin at the same moment, each with a new connection."""
 
 import asyncio
 import contextlib
@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Callable
 _LONGEST_TURN = 0.5  # seconds
 
 
-class Gate:
-    """Lets a few through at a time. One that is slow goes on, but no longer counts, so a hung database blocks none."""
+class Stagger:
+    """Gives a few a turn at a time. One that is slow goes on, but no longer counts, so a hung database blocks none."""
 
     def __init__(self, at_once: int) -> None:
         self._turns = asyncio.Semaphore(at_once)

@@ -7,10 +7,10 @@ import time
 
 from pgwake.errors import Error
 from pgwake.kinds.sql.logins import Logins
-from pgwake.runner.gate import Gate
+from pgwake.runner.duties.periodic import PeriodicTask
 from pgwake.runner.log import Log
-from pgwake.runner.lookout import Lookout
-from pgwake.runner.postgres_store import PostgresStore
+from pgwake.runner.stagger import Stagger
+from pgwake.runner.store import Store
 
 ROUND_EVERY = 300.0
 """The seconds between rounds, in which every owner is tried. In between, only new owners are."""
@@ -18,11 +18,11 @@ ROUND_EVERY = 300.0
 _PATIENCE = 15.0  # seconds; a pooler with no server connection free may not answer for minutes
 
 
-class LoginTrials(Lookout):
+class LoginTrials(PeriodicTask):
     failure_event = "login_trial_failed"
 
-    def __init__(self, store: PostgresStore, logins: Logins, log: Log, gate: Gate | None) -> None:
-        super().__init__(log, gate)
+    def __init__(self, store: Store, logins: Logins, log: Log, stagger: Stagger) -> None:
+        super().__init__(log, stagger)
         self._store = store
         self._logins = logins
         self._next_round = -math.inf
@@ -34,7 +34,7 @@ class LoginTrials(Lookout):
     async def do_what_is_due(self) -> float:
         if time.monotonic() >= self._next_round:
             owners = await self._store.all_sql_owners()
-            if self.has_looked.is_set():  # the first round can count on the logins of the first jobs
+            if self.has_run.is_set():  # the first round can count on the logins of the first jobs
                 self._tried.clear()
             self._next_round = time.monotonic() + ROUND_EVERY
         else:
@@ -61,7 +61,7 @@ class LoginTrials(Lookout):
         if has_changed or owner not in self._tried:
             self._tried.add(owner)
             self._unrecorded[owner] = error and self._log.redact(error, owner)
-            self.nudge()
+            self.wake()
 
     async def _record(self) -> None:
         results, self._unrecorded = self._unrecorded, {}

@@ -27,18 +27,14 @@ async def _refusal(response: httpx.Response) -> str | None:
 class Ping:
     def __init__(self, url: str, log: Log) -> None:
         self._url = http_client.parse_url(url, "--ping (or PGWAKE_PING)")
-        self._tls = http_client.check_settings("cannot use --ping")
+        self._client = http_client.new_client("cannot use --ping")
         self._log = log
 
     async def send(self, seconds: float) -> None:
         """Takes `seconds` at most. A failure is logged, not raised."""
         seconds = max(min(seconds, _PATIENCE), 0)
         try:
-            async with (
-                asyncio.timeout(seconds),
-                httpx.AsyncClient(verify=self._tls, timeout=None) as client,
-                client.stream("GET", self._url, headers=_HEADERS) as response,
-            ):
+            async with asyncio.timeout(seconds), self._client.stream("GET", self._url, headers=_HEADERS) as response:
                 failure = await _refusal(response) if response.is_success else http_client.standard_status(response)
         except TimeoutError:
             failure = f"no response within {seconds:.2g} seconds"

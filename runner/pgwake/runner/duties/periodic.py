@@ -1,28 +1,27 @@
-"""A duty that asks the database whether it has anything to do: when it is nudged, or when its own time comes."""
+"""A duty that asks the database whether it has anything to do: when it is woken, or when its own time comes."""
 
 import asyncio
-import contextlib
 import time
 from abc import ABC, abstractmethod
 
 from pgwake.errors import ConnectionFailed
-from pgwake.runner.gate import Gate
 from pgwake.runner.log import Log
 from pgwake.runner.loop import wait
+from pgwake.runner.stagger import Stagger
 
 PACE = 1.0
-"""The least seconds between two looks, however often a busy runner nudges."""
+"""The least seconds between two runs, however often a busy runner wakes it."""
 PAUSE_AFTER_FAILURE = 10.0
 
 
-class Lookout(ABC):
+class PeriodicTask(ABC):
     failure_event: str
 
-    def __init__(self, log: Log, gate: Gate | None) -> None:
-        self.has_looked = asyncio.Event()
+    def __init__(self, log: Log, stagger: Stagger) -> None:
+        self.has_run = asyncio.Event()
         self._log = log
-        self._gate = gate
-        self._nudged = asyncio.Event()
+        self._stagger = stagger
+        self._woken = asyncio.Event()
         self._turn = asyncio.Lock()
         self._is_failing = False
 
@@ -30,12 +29,12 @@ class Lookout(ABC):
     async def do_what_is_due(self) -> float:
         """Returns the seconds until more is due, which may be infinite."""
 
-    def nudge(self) -> None:
-        self._nudged.set()
+    def wake(self) -> None:
+        self._woken.set()
 
-    async def look(self) -> float | None:
+    async def run_now(self) -> float | None:
         """Returns None after a failure. Only the first failure in a row is logged."""
-        async with self._turn, self._gate.turn() if self._gate else contextlib.nullcontext():
+        async with self._turn, self._stagger.turn():
             try:
                 seconds = await self.do_what_is_due()
             except Exception as error:  # whatever it is, the jobs must go on
@@ -44,7 +43,7 @@ class Lookout(ABC):
                     self._log.warning(self.failure_event, error=error)
                 return None
             finally:
-                self.has_looked.set()
+                self.has_run.set()
             self._is_failing = False
             return seconds
 
@@ -52,14 +51,14 @@ class Lookout(ABC):
         """The scans already log an outage."""
         return not isinstance(error, ConnectionFailed)
 
-    async def keep_looking(self) -> None:
+    async def repeat(self) -> None:
         """Runs until it is cancelled."""
         while True:
-            self._nudged.clear()
+            self._woken.clear()
             began = time.monotonic()
-            seconds = await self.look()
+            seconds = await self.run_now()
             if seconds is None:
                 await asyncio.sleep(PAUSE_AFTER_FAILURE)
             else:
-                await wait(self._nudged, seconds)
+                await wait(self._woken, seconds)
                 await asyncio.sleep(began + PACE - time.monotonic())

@@ -1,18 +1,17 @@
-"""How databases share one runner's places. The loops are real, and their stores are fakes: no PostgreSQL."""
+"""How databases share one runner's workers. The loops are real, and their stores are fakes: no PostgreSQL."""
 
 import asyncio
 import logging
 import random
-import time
 from collections import Counter
 
 from pgwake import Error, Run
 from pgwake.kinds.base import TaskKind
 from pgwake.run import Outcome
-from pgwake.runner import places
+from pgwake.runner.databases import workers
 from pgwake.runner.log import Log
+from pgwake.runner.loop import Loop
 from pgwake.runner.options import Options
-from pgwake.runner.sharing import SharingRunner
 from pgwake.runner.store import Scan
 from support.sql_jobs import in_a_loop, until
 
@@ -39,7 +38,10 @@ class FakeStore:
                 self.fails_once = False
                 raise Error("no answer")
         runs, self.due = self.due[:max_jobs], self.due[max_jobs:]
-        return Scan(runs, next_scan_in=3600)
+        return Scan(runs)
+
+    async def next_scan_in(self, kinds):
+        return 3600
 
     async def finish(self, results):
         if self.refuses_results:
@@ -60,13 +62,13 @@ class Site(TaskKind):
         super().__init__()
         self.seconds = seconds
         self.options = Options(**options)
-        self.places = places.Places(self.options.concurrency, self.options.max_jobs, self.stop_claiming)
+        self.workers = workers.Workers(self.options.concurrency, self.options.max_jobs, self.stop_claiming)
         self.runners, self.loops, self.started, self.live = [], [], [], []
         self.most_at_once = 0
 
     def add(self, name, due):
         store, log = FakeStore(name, due), Log(logging.NullHandler())
-        runner = SharingRunner(store, {"test": self}, self.options, log, lambda: 0, self.places, time.monotonic())
+        runner = Loop(store, {"test": self}, self.workers, self.options, log)
         self.runners.append(runner)
         self.loops.append(asyncio.create_task(runner.run()))
         return store
@@ -98,7 +100,7 @@ class Site(TaskKind):
 
 
 @in_a_loop
-async def test_a_database_alone_gets_every_place_and_gives_up_half_as_its_jobs_end():
+async def test_a_database_alone_gets_every_worker_and_gives_up_half_as_its_jobs_end():
     site = Site(concurrency=4)
     site.add("big", 100)
     await until(lambda: site.running == {"big": 4})
@@ -113,7 +115,7 @@ async def test_a_database_alone_gets_every_place_and_gives_up_half_as_its_jobs_e
 
 
 @in_a_loop
-async def test_more_databases_than_places_take_turns():
+async def test_more_databases_than_workers_take_turns():
     site = Site(concurrency=1)
     for name in "abcd":
         site.add(name, 10)
@@ -127,8 +129,8 @@ async def test_more_databases_than_places_take_turns():
 
 
 @in_a_loop
-async def test_a_hung_scan_loses_its_places_and_what_it_brings_late_waits_for_one(monkeypatch):
-    monkeypatch.setattr(places, "LAPSE", 0.05)
+async def test_a_hung_scan_loses_its_workers_and_what_it_brings_late_waits_for_one(monkeypatch):
+    monkeypatch.setattr(workers, "LAPSE", 0.05)
     site = Site(concurrency=2)
     hung = site.add("hung", 2)
     hung.answers.clear()
@@ -137,7 +139,7 @@ async def test_a_hung_scan_loses_its_places_and_what_it_brings_late_waits_for_on
     await until(lambda: site.running == {"well": 2})
 
     hung.answers.set()
-    await until(lambda: site.runners[0].running == 2)
+    await until(lambda: len(site.runners[0].runs) == 2)
     await site.end("well")
     await site.end("well")
 
@@ -145,7 +147,7 @@ async def test_a_hung_scan_loses_its_places_and_what_it_brings_late_waits_for_on
 
 
 @in_a_loop
-async def test_results_that_cannot_be_stored_keep_no_place_from_the_others():
+async def test_results_that_cannot_be_stored_keep_no_worker_from_the_others():
     site = Site(lambda: 0, concurrency=2, lease=1)
     down = site.add("down", 10)
     down.refuses_results = True
@@ -164,7 +166,8 @@ async def test_a_sweep_goes_on_after_a_scan_that_failed():
     site = Site(lambda: 0, once=True)
     site.add("flaky", 3).fails_once = True
 
-    assert (await site.loops[0]).succeeded == 3
+    await site.loops[0]
+    assert site.runners[0].runs.statuses == {"succeeded": 3}
 
 
 @in_a_loop
@@ -179,7 +182,9 @@ async def test_any_mix_of_sweeps_runs_every_job_within_the_concurrency_and_max_j
         for number, jobs in enumerate(due):
             site.add(str(number), jobs)
 
-        summaries = await asyncio.wait_for(asyncio.gather(*site.loops), 20)
+        await asyncio.wait_for(asyncio.gather(*site.loops), 20)
 
-        assert sum(summary.succeeded for summary in summaries) == min(sum(due), max_jobs or sum(due)), seed
+        assert sum(loop.runs.statuses["succeeded"] for loop in site.runners) == min(sum(due), max_jobs or sum(due)), (
+            seed
+        )
         assert site.most_at_once <= concurrency, seed
