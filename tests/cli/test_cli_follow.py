@@ -75,6 +75,17 @@ def test_a_live_run_is_awaited_however_many_runs_and_gaps_come_after_it(db, foll
     assert look() == [slow.run_id]
 
 
+def test_a_success_that_is_committed_before_it_reaches_history_is_found_once(db, follow):
+    before, during = start_run(db), start_run(db)
+    db.execute("select wake._report_success(%s, 'done', left_to_runner => true)", before.run_id)
+    look = follow()
+    db.execute("select wake._report_success(%s, 'done', left_to_runner => true)", during.run_id)
+    assert look() == [during.run_id]
+
+    db.execute("select wake.recover(0)")
+    assert (db.value("select count(*) from wake.history"), look()) == (2, [])
+
+
 def test_filters_apply_to_runs_as_they_end(db, follow):
     job = db.insert(enabled=False, max_retries=0)
     failures, of_job = follow(statuses=["failed"]), follow(job_id=job.id)

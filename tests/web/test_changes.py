@@ -68,6 +68,11 @@ def test_deleting_a_job_names_the_steps_that_follow_it_before_it_asks(db, page):
     assert 'followed by "<step>"' in page.open(f"/jobs/{root.id}/delete").text("form .note")
     assert page.open(f"/jobs/{step.id}/delete").texts("form .note") == []
 
+    for number in range(6):
+        db.insert(name=f"s{number}", after=[str(step.id)])
+    assert 'followed by "<step>". ' in page.open(f"/jobs/{root.id}/delete").text("form .note")
+    assert '"s3", "s4" and more. ' in page.open(f"/jobs/{step.id}/delete").text("form .note")
+
 
 def test_the_preview_gives_the_words_and_the_five_slots_that_the_job_will_have(db, clock, page):
     db.execute("insert into wake.blackouts (calendar, starts) values ('holidays', '2027-01-06')")

@@ -25,8 +25,12 @@ where (%s::bigint is null or job_id = %s)
 _ENDED = """
 select run.id
 from rows from (pg_catalog.unnest(%s::bigint[]), pg_catalog.unnest(%s::bigint[])) unseen (first, last),
-     lateral (select id from wake.history where id between first and last order by id limit %s) run
+     lateral (select id from wake.runs where id between first and last and finished_at is not null
+              order by id limit %s) run
 order by run.id limit %s"""
+
+_LATEST_ENDED = "select id from wake.runs where finished_at is not null order by id desc limit %s"
+_LIVE = "select id from wake.runs where finished_at is null"  # the planner leaves out history, which has no NULL there
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Follower:
     """Finds each run once, after it has ended.
 
     Neither the highest id nor the latest time can mark its place, because runs end and commit in any order. So it keeps
-    the ranges of ids that it has not yet seen in history. After runs 1, 2 and 4 have ended, those are 3, and 5 onwards.
+    the ranges of ids that it has not yet seen end. After runs 1, 2 and 4 have ended, those are 3, and 5 onwards.
     A look costs one probe of the primary key for each range, however long the history is.
     """
 
@@ -82,8 +86,8 @@ class Follower:
         """The latest runs that have ended, newest first. Whatever ends after them is left for `look`."""
         with _query.snapshot(conn):
             latest = self._wanted.select(conn, "and finished_at is not null order by id desc limit %s", limit)
-            ended = _ids(conn, "select id from wake.history order by id desc limit %s", _LOOK_BACK)
-            live = _ids(conn, "select run_id from wake._leases")
+            ended = _ids(conn, _LATEST_ENDED, _LOOK_BACK)
+            live = _ids(conn, _LIVE)
         first = ended[0] if len(ended) == _LOOK_BACK else _LOWEST_ID
         older_live = [(run_id, run_id) for run_id in live if run_id < first]
         self._advance([*older_live, (first, _HIGHEST_ID)], ended, live)
@@ -94,7 +98,7 @@ class Follower:
         firsts, lasts = [first for first, _ in self._unseen], [last for _, last in self._unseen]
         with _query.snapshot(conn):
             ended = _ids(conn, _ENDED, firsts, lasts, _BATCH, _BATCH)
-            live = _ids(conn, "select run_id from wake._leases")
+            live = _ids(conn, _LIVE)
             runs = self._wanted.select(conn, "and id = any(%s::bigint[]) order by finished_at, id", ended)
         self.is_behind = len(ended) == _BATCH
         self._advance(self._unseen, ended, live)

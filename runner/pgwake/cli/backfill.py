@@ -10,8 +10,10 @@ from pgwake.cli._options import dsn_option, duration_option, json_option, time_o
 
 _FAILED, _TIMED_OUT, _INTERRUPTED = 1, 3, 130
 
+# wake.next_slot refuses a zone that PostgreSQL would misread.
 _USE_THE_JOBS_ZONE = """
-select wake._check_zone(timezone), pg_catalog.set_config('timezone', timezone, true) from wake.jobs where id = %s"""
+select wake.next_slot('@daily', timezone => timezone), pg_catalog.set_config('timezone', timezone, true)
+from wake.jobs where id = %s"""
 
 # At a clock change, a wall-clock time must mean what it means in a schedule, or --since could leave out the very slot
 # that it names. PostgreSQL's own reading differs, so this asks for the slot of a cron line with that one time.

@@ -29,7 +29,7 @@ def next(schedule: str, dsn: str | None, timezone: str, after: str | None, limit
       pgwake next 'every 90 seconds' -n 3 --after '2027-03-28 01:58'
     """
     with _query.transaction(dsn) as conn:
-        conn.execute("select wake._check_zone(%s)", [timezone])
+        conn.execute("select wake.next_slot('@daily', timezone => %s)", [timezone])  # it refuses a bad zone
         conn.execute("select pg_catalog.set_config('timezone', %s, true)", [timezone])
         slots = _query.rows(conn, _SLOTS, schedule, limit, after, timezone)
         words = _query.rows(conn, "select wake.describe(%s)", schedule)[0]["describe"]

@@ -23,7 +23,7 @@ select to_char(today - interval '7 days', 'YYYY-MM-DD"T"HH24:MI') as since, '' a
 from (select date_trunc('day', wake.now())) clock (today)"""
 
 _STEPS = """
-select wake._labels(array(select step_id from wake._flow_links where parent_id = %(id)s limit 6)) as names"""
+select job_id, name from wake.flow(%(id)s::bigint) where after && array[%(name)s, %(id)s::text] limit 6"""
 
 _BACKFILL = """
 select wake.backfill(%(id)s::bigint, nullif(%(since)s, '')::timestamptz,
@@ -52,7 +52,7 @@ def ask(visit: Visit) -> Page:
         _use_zone_of(visit, job)
         typed = visit.db.row(_LAST_WEEK)
     why = job_screen.why(visit.db, visit.id) if action == "cancel" else None
-    steps = visit.db.row(_STEPS, id=visit.id)["names"] if action == "delete" else None
+    steps = visit.db.rows(_STEPS, id=visit.id, name=job["name"]) if action == "delete" else None
     return visit.render("confirm.html", action=action, job=job, typed=typed, why=why, steps=steps, refusal=None)
 
 

@@ -60,7 +60,7 @@ def _blaming(db: Session, column: str | None, edited: list[str]) -> Iterator[Non
 def _use_zone(db: Session, zone: object) -> None:
     """From here on, times are read and written on that zone's clock."""
     with _blaming(db, "timezone", []):
-        db.execute("select wake._check_zone(%(zone)s)", zone=zone or "UTC")
+        db.execute("select wake.next_slot('@daily', timezone => %(zone)s)", zone=zone or "UTC")  # it refuses a bad one
         db.execute("select pg_catalog.set_config('timezone', %(zone)s, true)", zone=zone or "UTC")
 
 

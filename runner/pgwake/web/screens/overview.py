@@ -24,7 +24,7 @@ where turn <= %(most)s or job_id is null order by place"""
 _RUNNERS = """
 select r.runner, r.kinds, r.queues, r.last_scan_at, coalesce(busy.runs, 0) as running, count(*) over () as total
 from wake.runners r
-left join (select runner, count(*) as runs from wake._leases group by 1) busy using (runner)
+left join (select runner, count(*) as runs from wake.runs where finished_at is null group by 1) busy using (runner)
 where wake._is_live(r, %(now)s::timestamptz) order by r.runner limit %(most)s"""
 
 _QUEUES = """
