@@ -137,6 +137,16 @@ def test_another_encoding_is_refused_and_never_misread(file, name, encoding):
         _jobs_file.read(file)
 
 
+@pytest.mark.parametrize("value", ["hunter2", "“hunter2”", '"hunter2', r'"\hunter2"', '"a" hunter2'])
+def test_a_syntax_error_names_the_file_and_the_line_but_no_value(command, file, value):
+    file.write_text(f"{START}args.password = {value}\n", encoding="utf-8")
+
+    status, _, complaint = command("apply", str(file))
+
+    assert status == 1 and complaint.startswith(f"pgwake: {file}: it is not valid TOML: ")
+    assert "at line 4, " in complaint and "hunter2" not in complaint
+
+
 MISTAKES = [
     ("", '"source" is missing'),
     ("source = 5", '"source" is missing, or is not text'),
@@ -156,13 +166,9 @@ MISTAKES = [
     (START + "args = " + "[" * 5000, "nested too deeply"),
     (START + "priority = " + "9" * 5000, "not valid TOML"),
     (START + "priority = 0x" + "f" * 5000, 'job "a": priority: a whole number has more than 64 bits'),
-    (START + 'schedule = "@hourly"\n', 'job "a": schedule: it is not valid TOML: Cannot overwrite'),
-    (START + 'schedule = "@hourly"', 'job "a": schedule: it is not valid TOML: Cannot overwrite'),
-    (START + "[jobs.a]\n", "only once"),
-    (START + "timeout = 10 minutes\n", 'job "a": timeout: it is not valid TOML'),
-    (START + "command = “select 1”\n", "Use plain quotes"),
-    (START + 'command = "grep \\d"\n', "single quotes"),
-    (START + 'command = """select 1\n\n', "is closed"),
+    (START + 'schedule = "@hourly"\n', "it is not valid TOML: Cannot overwrite a value (at line 4, "),
+    (START + 'schedule = "@hourly"', "it is not valid TOML: Cannot overwrite a value (at line 4, "),
+    (START + 'command = """select 1\n\n', "it is not valid TOML: Unterminated string"),
 ]
 
 

@@ -3,7 +3,6 @@
 import datetime
 import json
 import math
-import re
 import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +12,6 @@ from pgwake.errors import Error
 
 _MEGABYTE = 1024 * 1024
 _LAYOUT = "Write each job as a table of its own, under a line such as [jobs.nightly]."
-_NAME = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
-_QUOTES = "'\""
 
 
 class JobsFile(NamedTuple):
@@ -40,26 +37,6 @@ def _text(path: Path, megabytes: int) -> str:
     if "\0" in text:
         raise Error("it is not UTF-8 text. Save it as UTF-8.")
     return text
-
-
-def _syntax_error(text: str, message: str) -> Error:
-    """tomllib gives only a position. This adds the job and the key that stand there, but no value: it may be secret."""
-    position = re.search(r"\(at line (\d+), column \d+\)$", message)
-    if not position:
-        return Error(f"it is not valid TOML: {message}. Check that each quote and bracket is closed.")
-    lines = text.split("\n")[: int(position[1])]
-    tables = [table[1] for line in lines if (table := re.match(rf"\s*\[\s*jobs\s*\.\s*({_NAME})", line))]
-    key = re.match(rf"\s*({_NAME})\s*=", lines[-1])
-    place = [f"job {_quote(name.strip(_QUOTES))}" for name in tables[-1:]] + ([key[1][:200]] if key else [])
-    if "\\" in lines[-1]:
-        advice = "Write text that has backslashes in 'single quotes'."
-    elif message.startswith(("Cannot overwrite", "Cannot declare")):
-        advice = "Give each job, and each of its keys, only once."
-    elif not lines[-1].isascii():
-        advice = "Use plain quotes and spaces, and put a name in quotes if it has other letters than A to Z."
-    else:
-        advice = 'Write key = "text", with the quotes, or a heading such as [jobs.nightly].'
-    return Error(": ".join([*place, f"it is not valid TOML: {message}. {advice}"]))
 
 
 def _as_json(value: Any) -> Any:
@@ -114,7 +91,7 @@ def _read(path: Path) -> JobsFile:
     try:
         document = tomllib.loads(text, parse_float=exact_json.number)
     except ValueError as error:  # a TOMLDecodeError, or a number with thousands of digits
-        raise _syntax_error(text, str(error)) from None
+        raise Error(f"it is not valid TOML: {error}.") from None
 
     source, tables = document.pop("source", None), document.pop("jobs", None)
     if document:
@@ -141,7 +118,7 @@ def _read(path: Path) -> JobsFile:
 
 
 def read(path: Path) -> JobsFile:
-    """An error names the job and the key. The caller adds the file, and escapes the message for a terminal."""
+    """An error names the job and the key, or the line. The caller adds the file, and escapes it for a terminal."""
     try:
         return _read(path)
     except RecursionError:
