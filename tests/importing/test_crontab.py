@@ -1,6 +1,5 @@
 """`pgwake import crontab`"""
 
-import codecs
 import io
 import json
 import os
@@ -103,13 +102,10 @@ def test_a_percent_sign_starts_standard_input_unless_it_is_escaped(written, comm
         pytest.param(SAMPLE.replace("\n", "\r\n"), id="crlf"),
         pytest.param(SAMPLE.replace("\n", "\r"), id="cr"),
         pytest.param(SAMPLE.encode("utf-8-sig"), id="bom"),
-        pytest.param(SAMPLE.replace("\n", "\r\n").encode("utf-16"), id="utf-16"),
-        pytest.param(codecs.BOM_UTF16_BE + SAMPLE.encode("utf-16-be"), id="utf-16-be"),
         pytest.param(SAMPLE.replace("* ", "*\t").replace("@daily ", "\t@daily\t\t"), id="tabs"),
         pytest.param(SAMPLE.replace(" ", "\u00a0"), id="non-breaking"),
         pytest.param(SAMPLE.replace("\n", "  \n"), id="trailing-spaces"),
         pytest.param(SAMPLE.rstrip(), id="no-final-newline"),
-        pytest.param(SAMPLE.encode().replace("été".encode(), "été".encode("latin-1")), id="latin-1-comment"),
     ],
 )
 def test_a_file_gives_the_same_entries_however_it_was_saved(saved):
@@ -123,8 +119,9 @@ def test_a_file_gives_the_same_entries_however_it_was_saved(saved):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        pytest.param(SAMPLE.encode("latin-1"), "line 2: it is not UTF-8", id="latin-1"),
-        pytest.param(SAMPLE.encode("utf-16-le"), "not UTF-8", id="utf-16-without-a-bom"),
+        pytest.param("@daily a\n@daily é".encode("latin-1"), "line 2: it is not UTF-8", id="latin-1"),
+        pytest.param(SAMPLE.encode("utf-16"), "line 1: it is not UTF-8 text. Save the file as UTF-8", id="utf-16"),
+        pytest.param("@daily a".encode("utf-16-le"), "line 1: it is not UTF-8", id="utf-16-without-a-bom"),
         pytest.param(b"#" * (10 * 1024 * 1024 + 1), "larger than 10 MB", id="huge"),
         pytest.param(b"@daily a\n" * 10_001, "Split it", id="too-many"),
     ],

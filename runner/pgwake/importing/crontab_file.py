@@ -1,6 +1,5 @@
 """Reads the text of a crontab, as crontab(5) describes it, with the flags that cronie and the BSDs add."""
 
-import codecs
 import re
 from dataclasses import dataclass, field
 from typing import IO
@@ -9,6 +8,7 @@ from pgwake.errors import Error
 
 _MEGABYTE = 1024 * 1024
 _MOST_ENTRIES = 10_000
+_NOT_UTF_8 = "it is not UTF-8 text. Save the file as UTF-8."
 _NO_BREAK_SPACES = re.compile("[\u00a0\u2007\u202f]")
 _VARIABLE = re.compile(r"""("[^"=]+"|'[^'=]+'|[^\s="']+)\s*=(.*)""")
 # FreeBSD allows a group and a login class after the user: www:www/daemon.
@@ -47,8 +47,11 @@ def _text(file: IO[bytes]) -> str:
     data = file.read(10 * _MEGABYTE + 1)
     if len(data) > 10 * _MEGABYTE:
         raise Error("the file is larger than 10 MB. Check that it is a crontab, or split it.")
-    utf_16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if utf_16 else "utf-8-sig", errors="replace")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = len(error.object[: error.start + 1].splitlines())
+        raise Error(f"line {line}: {_NOT_UTF_8}") from None
     if not text.strip():
         raise Error("the file is empty, as a failed `crontab -l` leaves it. Give the crontab's lines.")
     return text
@@ -99,8 +102,8 @@ def read(file: IO[bytes], *, system: bool) -> Crontab:
         if not line or line[0] == "#":
             continue
         try:
-            if "\ufffd" in line or "\0" in line:
-                raise Error("it is not UTF-8 text. Save the file as UTF-8.")
+            if "\0" in line:
+                raise Error(_NOT_UTF_8)
             if variable := _VARIABLE.fullmatch(line):
                 name, value = _unquote(variable[1]), _unquote(variable[2].strip())
                 variables[name] = value
