@@ -133,6 +133,17 @@ def test_follow_catches_up_after_a_lost_connection_and_ends_on_ctrl_c(db, clock,
     assert ("will keep trying" in lost, back) == (True, "Connected again.")
 
 
+def test_a_followed_table_has_one_heading_and_stays_aligned_after_a_long_name(db, clock, pgwake):
+    whole_run(db, name="long" * 10)
+    process = pgwake.start("runs", "--follow")
+    process.wait_for("longlong")
+    whole_run(db, name="short")
+    process.wait_for("short")
+
+    heading, first, second = process.log.splitlines()
+    assert heading.index("KIND") == first.index("sql") == second.index("sql")
+
+
 def test_follow_ends_quietly_when_its_pipe_is_closed(db, clock, pgwake):
     whole_run(db, name="first")
     whole_run(db, name="second")

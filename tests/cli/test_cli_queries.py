@@ -1,6 +1,8 @@
 """status, why, runs, requeue, next and check."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -247,6 +249,17 @@ def test_help_has_examples(name):
 def test_tables_align_wide_characters_and_cut_long_cells():
     assert table([{"a": "日本", "b": "x" * 99}], ["a", "b"]) == f"A     B\n日本  {'x' * 57}..."
     assert [duration(seconds) for seconds in (0.012, 59, 61, 3720)] == ["12ms", "59.0s", "1m01s", "1h02m"]
+
+
+def test_tables_show_text_that_looks_like_a_number_as_it_is_and_escape_the_rest():
+    rows = [{"a": "007", "b": "1e5"}, {"a": "  1.50", "b": "\x1b[31mred\n"}, {"a": "\x01", "b": None}]
+
+    assert table(rows, ["a", "b"]).split("\n") == ["A       B", "007     1e5", r"  1.50  \x1b[31mred\n", r"\x01"]
+
+
+def test_the_runner_does_not_load_tabulate():
+    script = "import sys, pgwake.cli.run, pgwake.cli.status; sys.exit('tabulate' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_the_next_run_keeps_its_fraction_of_a_second(db, clock, command):

@@ -1,7 +1,6 @@
 """Rows for a terminal. Every cell is escaped, so that a job's name or error cannot drive it."""
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,36 +37,15 @@ def _cell(column: str, value: Any) -> str:
     return text if len(text) <= _WIDEST else text[: _WIDEST - 3] + "..."
 
 
-def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+def lines(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], least_widths: Mapping[str, int]) -> list[str]:
+    """The heading, and then one line for each row."""
+    from tabulate import tabulate  # most commands print no table
 
-
-class Table:
-    """A table that can be printed in parts. A column widens to fit its cells, and never narrows again."""
-
-    def __init__(self, columns: Sequence[str], least_widths: Mapping[str, int] | None = None) -> None:
-        self._widths = {column: max(len(column), (least_widths or {}).get(column, 0)) for column in columns}
-        self._heading_was_given = False
-
-    def lines(self, rows: Sequence[Mapping[str, Any]]) -> list[str]:
-        cells = [{column: _cell(column, row[column]) for column in self._widths} for row in rows]
-        for column, width in self._widths.items():
-            self._widths[column] = max([width, *(_width(row[column]) for row in cells)])
-        return [self._line(row) for row in cells]
-
-    def heading_once(self) -> str | None:
-        """The heading, if it has not been asked for before. Call `lines` first, so that it fits those rows."""
-        if self._heading_was_given:
-            return None
-        self._heading_was_given = True
-        return self._line({column: column.replace("_", " ").upper() for column in self._widths})
-
-    def _line(self, cells: Mapping[str, str]) -> str:
-        padded = (cells[column] + " " * (width - _width(cells[column])) for column, width in self._widths.items())
-        return "  ".join(padded).rstrip()
+    # The heading is passed as a row, because tabulate would give each of its own headers two more spaces.
+    heading = [column.replace("_", " ").upper().ljust(least_widths.get(column, 0)) for column in columns]
+    cells = [[_cell(column, row[column]) for column in columns] for row in rows]
+    return tabulate([heading, *cells], tablefmt="plain", disable_numparse=True, preserve_whitespace=True).split("\n")
 
 
 def table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> str:
-    whole = Table(columns)
-    lines = whole.lines(rows)
-    return "\n".join([whole.heading_once() or "", *lines])
+    return "\n".join(lines(rows, columns, {}))

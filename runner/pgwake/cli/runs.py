@@ -8,17 +8,16 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from pgwake.cli import _follow, _job, _query
+from pgwake.cli import _follow, _job, _query, _table
 from pgwake.cli._history import Filter, Follower
 from pgwake.cli._options import dsn_option, json_option, limit_option, time_or_duration
-from pgwake.cli._table import Table
 from pgwake.errors import printable
 
 _STATUSES = ["running", "succeeded", "failed", "timed_out", "lost", "cancelled"]
 _COLUMNS = ["id", "job", "kind", "cause", "attempt", "status", "started_at", "duration"]
 
 # A table that is followed prints its heading before it has seen its rows, so it leaves room for the usual values.
-_ROOM = {"id": 6, "job": 20, "kind": 8, "cause": 8, "status": 9, "started_at": 22}
+_FOLLOW_WIDTHS = {"id": 8, "job": 20, "kind": 12, "cause": 8, "scheduled_for": 22, "status": 9, "started_at": 22}
 
 
 def _texts(run: _query.Row) -> Iterator[str]:
@@ -29,22 +28,26 @@ def _texts(run: _query.Row) -> Iterator[str]:
                 yield f"  {column:6} | {printable(line.expandtabs())}".rstrip()
 
 
-def _show(table: Table, runs: list[_query.Row], with_output: bool) -> None:
-    lines = table.lines([run | {"job": run["job_name"] or run["job_id"]} for run in runs])
-    if heading := table.heading_once():
-        _query.show(heading)
-    for run, line in zip(runs, lines, strict=True):
-        _query.show("\n".join([line, *_texts(run)]) if with_output else line)
+def _show(batches: Iterable[list[_query.Row]], columns: list[str], widths: dict[str, int], with_output: bool) -> None:
+    """Prints one table, each batch as soon as it comes."""
+    widest: list[_query.Row] = []  # the earlier run with the longest name, so that its column never narrows again
+    for number, batch in enumerate(batches):
+        rows = [run | {"job": run["job_name"] or str(run["job_id"])} for run in batch] + widest
+        widest = sorted(rows, key=lambda row: len(row["job"]))[-1:]
+        heading, *lines = _table.lines(rows, columns, widths)
+        if number == 0:
+            _query.show(heading)
+        for run, line in zip(batch, lines, strict=False):
+            _query.show("\n".join([line, *_texts(run)]) if with_output else line)
 
 
-def _keep_showing(batches: Iterable[list[_query.Row]], table: Table, with_output: bool, as_json: bool) -> None:
+def _keep_showing(batches: Iterable[list[_query.Row]], columns: list[str], with_output: bool, as_json: bool) -> None:
     try:
-        for batch in batches:
-            if as_json:
-                for run in batch:
-                    click.echo(json.dumps(run))
-            else:
-                _show(table, batch, with_output)
+        if as_json:
+            for run in itertools.chain.from_iterable(batches):
+                click.echo(json.dumps(run))
+        else:
+            _show(batches, columns, _FOLLOW_WIDTHS, with_output)
     except KeyboardInterrupt:
         pass
     except BrokenPipeError:
@@ -114,10 +117,10 @@ def runs(
 
     if follow:
         batches = itertools.chain([latest[::-1]], _follow.batches(follower, dsn))
-        _keep_showing(batches, Table(columns, _ROOM), with_output, as_json)
+        _keep_showing(batches, columns, with_output, as_json)
     elif as_json:
         _query.show_json(latest)
     elif latest:
-        _show(Table(columns), latest, with_output)
+        _show([latest], columns, {}, with_output)
     else:
         _query.show("No runs match." if statuses or since is not None else "There are no runs.")
