@@ -59,7 +59,7 @@ def served(bench, size):
 def get(client, path, headers=None):
     """Whether the page came complete."""
     page = client.get(path, headers=headers).raise_for_status().text
-    assert not re.search(r'class="note wary">\s*<svg', page), f"a panel of {path} failed"
+    assert not re.search(r'class="note caution">\s*<svg', page), f"a panel of {path} failed"
     return " data-loading" not in page
 
 

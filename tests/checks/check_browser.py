@@ -36,7 +36,7 @@ def browser():
 @pytest.fixture
 def new_tab(browser, monkeypatch):
     """Opens a tab. A script's error, or anything that the Content-Security-Policy blocks, fails the test."""
-    for name in ("application._REFRESH_REUSE", "visit._PANEL_REUSE", "sharing._REST"):
+    for name in ("application._REFRESH_REUSE", "visit._PANEL_REUSE", "sharing._REUSE_FACTOR"):
         monkeypatch.setattr(f"pgwake.web.{name}", 0)
     complaints = []
     with contextlib.ExitStack() as cleanup:

@@ -14,13 +14,13 @@ from support.processes import PGWAKE
 
 @pytest.fixture
 def follow(db, clock):
-    """Starts a follower. Returns a function that takes one look, and gives the ids of the runs that it found."""
+    """Starts a follower. Returns a function that polls once, and gives the ids of the runs that it found."""
     with connection.connect(db.dsn) as conn:
 
         def start(**wanted):
             follower = Follower(Filter(**wanted))
             follower.start(conn, 20)
-            return lambda: [run["id"] for run in follower.look(conn)]
+            return lambda: [run["id"] for run in follower.poll(conn)]
 
         yield start
 
@@ -52,38 +52,38 @@ def test_runs_that_end_out_of_order_or_commit_late_are_each_found_once(db, clock
     with other.conn.transaction():
         uncommitted = whole_run(other)
         whole_run(db)
-        look = follow()
+        poll = follow()
         clock.advance("10 s")
         quick = whole_run(db)
-        assert look() == [quick]
-    assert look() == [uncommitted]
+        assert poll() == [quick]
+    assert poll() == [uncommitted]
     db.finish(slow)
-    assert look() == [slow.run_id]
-    assert look() == []
+    assert poll() == [slow.run_id]
+    assert poll() == []
 
 
 def test_a_live_run_is_awaited_however_many_runs_and_gaps_come_after_it(db, follow, monkeypatch):
-    for limit in ("_BATCH", "_LOOK_BACK", "_GAPS_KEPT"):
+    for limit in ("_BATCH", "_START_WINDOW", "_GAPS_KEPT"):
         monkeypatch.setattr(_history, limit, 4)
     slow = start_run(db)
     add_history(db, 10, 20)
-    look = follow()
+    poll = follow()
     add_history(db, 30, 68, step=2)
 
-    assert [run_id for _ in range(7) for run_id in look()] == list(range(30, 70, 2))
+    assert [run_id for _ in range(7) for run_id in poll()] == list(range(30, 70, 2))
     db.finish(slow)
-    assert look() == [slow.run_id]
+    assert poll() == [slow.run_id]
 
 
 def test_a_success_that_is_committed_before_it_reaches_history_is_found_once(db, follow):
     before, during = start_run(db), start_run(db)
     db.execute("select wake._report_success(%s, 'done', left_to_runner => true)", before.run_id)
-    look = follow()
+    poll = follow()
     db.execute("select wake._report_success(%s, 'done', left_to_runner => true)", during.run_id)
-    assert look() == [during.run_id]
+    assert poll() == [during.run_id]
 
     db.execute("select wake.recover(0)")
-    assert (db.value("select count(*) from wake.history"), look()) == (2, [])
+    assert (db.value("select count(*) from wake.history"), poll()) == (2, [])
 
 
 def test_filters_apply_to_runs_as_they_end(db, follow):
@@ -96,7 +96,7 @@ def test_filters_apply_to_runs_as_they_end(db, follow):
     assert (failures(), of_job()) == ([failed], [succeeded.run_id])
 
 
-def test_a_look_reads_only_the_new_runs_of_a_long_history(db, clock):
+def test_a_poll_reads_only_the_new_runs_of_a_long_history(db, clock):
     add_history(db, 1, 30_000)
     db.execute("analyze wake.history")
     follower = Follower(Filter(statuses=["succeeded"]))
@@ -107,7 +107,7 @@ def test_a_look_reads_only_the_new_runs_of_a_long_history(db, clock):
 
     with connection.connect(db.dsn) as conn:
         conn.execute("begin isolation level repeatable read")  # the count is kept for one transaction
-        assert len(follower.look(conn)) == 2
+        assert len(follower.poll(conn)) == 2
         assert 0 < conn.execute(read).fetchone()[0] < 20
 
 

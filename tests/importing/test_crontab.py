@@ -11,7 +11,7 @@ import pytest
 
 from pgwake import Error
 from pgwake.importing import crontab_dialects, crontab_file, crontab_names, host
-from pgwake.importing.crontab_doubts import doubts
+from pgwake.importing.crontab_warnings import command_warnings
 from support.importing import run_import
 from support.installs import psql
 
@@ -349,7 +349,7 @@ def test_a_line_whose_flag_an_earlier_release_left_in_the_command_is_mended_in_p
     ],
 )
 def test_a_command_that_counts_on_the_runners_database_variables_is_warned_of(text, warning):
-    assert [doubt.startswith(warning) for doubt in doubts(read(text)[0])] == ([True] if warning else [])
+    assert [found.startswith(warning) for found in command_warnings(read(text)[0])] == ([True] if warning else [])
 
 
 def test_a_dry_run_changes_nothing_and_its_sql_does_what_the_import_does(db, load):

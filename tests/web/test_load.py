@@ -15,8 +15,8 @@ REFRESH = {"Pgwake-Refresh": "1"}
 
 def test_twenty_tabs_share_one_refresh_but_a_person_who_loads_the_page_gets_it_afresh(db, page, monkeypatch):
     monkeypatch.setattr(application, "_REFRESH_REUSE", 1000)
-    monkeypatch.setattr(visit, "_REFRESH_PATIENCE", 60)
-    monkeypatch.setattr(visit, "_PATIENCE", 60)
+    monkeypatch.setattr(visit, "_REFRESH_WAIT", 60)
+    monkeypatch.setattr(visit, "_PANEL_WAIT", 60)
     job = db.insert(name="before", schedule="@daily")
     queries = []
     execute = Session.execute

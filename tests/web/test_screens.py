@@ -226,7 +226,7 @@ def test_upcoming_agrees_with_wake_upcoming_and_shows_crowds_and_blackouts(db, p
         [(runs, jobs)] = db.rows("select count(*) as runs, count(distinct job_id) from wake.upcoming(%s)", within)
         assert screen.text("#timeline h2") == f"{runs} runs of {jobs} jobs"
     assert day.texts("#crowded tbody tr") == ["Tue 03:00 UTC3 a, b, c"]
-    assert len(week.html.select(".bar .wary")) == 7
+    assert len(week.html.select(".bar .caution")) == 7
     assert day.texts("#blackouts tbody tr") == ["closedStocktaking 2027-01-04 21:00to 2027-01-05 03:00, Asia/Tokyo1"]
     assert week.texts("#blackouts .name") == ["closed", "later"]
 

@@ -43,7 +43,7 @@ def are_chosen(names: Sequence[str], every: bool, trust_owners: Sequence[str]) -
     return bool(names) or every
 
 
-class Readings(Generic[T]):
+class DatabaseResults(Generic[T]):
     """What a command has read from each database, by name. Without names, it reads all that are trusted."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Readings(Generic[T]):
             elif not isinstance(result, listing.NotInstalled):
                 (self.skipped if isinstance(result, listing.Skipped) else self.failed)[name] = result
 
-    def tell_of_the_rest(self) -> None:
+    def report_skipped_and_failed(self) -> None:
         for name, reason in self.skipped.items():
             _query.remark(f"skipped {listing.about(name, reason)}")
         for name, error in self.failed.items():

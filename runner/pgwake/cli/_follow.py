@@ -14,17 +14,17 @@ from pgwake.cli._history import Follower
 from pgwake.database import connection
 from pgwake.errors import ConnectionFailed, from_database
 
-_SECONDS_BETWEEN_LOOKS = 1
+_POLL_SECONDS = 1
 
 
-def _rest() -> None:
-    """Wait for the next look. A pipe is watched meanwhile, or `| head` would hang until another run ended."""
+def _sleep() -> None:
+    """Wait for the next poll. A pipe is watched meanwhile, or `| head` would hang until another run ended."""
     if not stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_POLL_SECONDS)
         return
     pipe = select.poll()
     pipe.register(sys.stdout, select.POLLERR | select.POLLHUP)
-    if pipe.poll(_SECONDS_BETWEEN_LOOKS * 1000):
+    if pipe.poll(_POLL_SECONDS * 1000):
         raise BrokenPipeError
 
 
@@ -35,13 +35,13 @@ def batches(follower: Follower, dsn: str | None) -> Iterator[list[_query.Row]]:
         try:
             with connection.connect(dsn) as conn:
                 while True:
-                    runs = follower.look(conn)
+                    runs = follower.poll(conn)
                     if failing:
                         _query.remark("Connected again.")
                         failing = False
                     yield runs
                     if not follower.is_behind:
-                        _rest()
+                        _sleep()
         except (ConnectionFailed, psycopg.Error) as error:
             if isinstance(error, psycopg.Error) and not (isinstance(error, psycopg.OperationalError) or conn.broken):
                 raise
@@ -49,4 +49,4 @@ def batches(follower: Follower, dsn: str | None) -> Iterator[list[_query.Row]]:
                 cause = from_database(error) if isinstance(error, psycopg.Error) else error
                 _query.remark(f"Cannot read the runs, and will keep trying: {cause}")
                 failing = True
-        _rest()
+        _sleep()

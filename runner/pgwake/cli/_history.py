@@ -1,4 +1,4 @@
-"""Reads runs for `pgwake runs`: the latest, and then those that have ended since the last look."""
+"""Reads runs for `pgwake runs`: the latest, and then those that have ended since the last poll."""
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from typing import LiteralString
 from pgwake.cli import _query
 
 _LOWEST_ID, _HIGHEST_ID = -(2**63), 2**63 - 1
-_BATCH = 500  # runs that one look reads, each with its whole output
-_LOOK_BACK = 10_000  # the newest runs, among which a follower looks for gaps when it starts
+_BATCH = 500  # runs that one poll reads, each with its whole output
+_START_WINDOW = 10_000  # the newest runs, among which a follower looks for gaps when it starts
 _GAPS_KEPT = 1000
 
 Range = tuple[int, int]
@@ -73,28 +73,28 @@ class Follower:
 
     Neither the highest id nor the latest time can mark its place, because runs end and commit in any order. So it keeps
     the ranges of ids that it has not yet seen end. After runs 1, 2 and 4 have ended, those are 3, and 5 onwards.
-    A look costs one probe of the primary key for each range, however long the history is.
+    A poll costs one probe of the primary key for each range, however long the history is.
     """
 
     def __init__(self, wanted: Filter) -> None:
         self._wanted = wanted
         self._unseen: list[Range] = []
         self.is_behind = False
-        """Whether the last look left ended runs for the next."""
+        """Whether the last poll left ended runs for the next."""
 
     def start(self, conn: _query.Connection, limit: int) -> list[_query.Row]:
-        """The latest runs that have ended, newest first. Whatever ends after them is left for `look`."""
+        """The latest runs that have ended, newest first. Whatever ends after them is left for `poll`."""
         with _query.snapshot(conn):
             latest = self._wanted.select(conn, "and finished_at is not null order by id desc limit %s", limit)
-            ended = _ids(conn, _LATEST_ENDED, _LOOK_BACK)
+            ended = _ids(conn, _LATEST_ENDED, _START_WINDOW)
             live = _ids(conn, _LIVE)
-        first = ended[0] if len(ended) == _LOOK_BACK else _LOWEST_ID
+        first = ended[0] if len(ended) == _START_WINDOW else _LOWEST_ID
         older_live = [(run_id, run_id) for run_id in live if run_id < first]
         self._advance([*older_live, (first, _HIGHEST_ID)], ended, live)
         return latest
 
-    def look(self, conn: _query.Connection) -> list[_query.Row]:
-        """The wanted runs that have ended since the last look. If this raises, the next look makes up for it."""
+    def poll(self, conn: _query.Connection) -> list[_query.Row]:
+        """The wanted runs that have ended since the last poll. If this raises, the next poll makes up for it."""
         firsts, lasts = [first for first, _ in self._unseen], [last for _, last in self._unseen]
         with _query.snapshot(conn):
             ended = _ids(conn, _ENDED, firsts, lasts, _BATCH, _BATCH)
@@ -108,6 +108,6 @@ class Follower:
         self._unseen = _without(unseen, ended)
         if not self.is_behind:
             # A range with no live run is a gap. Its claim may be yet to commit, but most were rolled back or pruned,
-            # and never fill. The oldest gaps are forgotten, so that looks do not grow slower for ever.
+            # and never fill. The oldest gaps are forgotten, so that polls do not grow slower for ever.
             gaps = [span for span in self._unseen if not _within(live, span)]
             self._unseen = sorted(set(self._unseen) - set(gaps[:-_GAPS_KEPT]))

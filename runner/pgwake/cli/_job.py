@@ -19,7 +19,7 @@ select coalesce(
   wake._job_id(job)) as id
 from (select %s::text, %s::bigint offset 0) given (job, number)"""
 
-# The lock keeps a runner from changing the row between two looks at it. Cancelling a pass or a waiting step leaves
+# The lock keeps a runner from changing the row between the two reads. Cancelling a pass or a waiting step leaves
 # the row as it was, and marks the steps that are not to run, so those are counted too.
 _ROW = """
 select pg_catalog.to_jsonb(j) - 'updated_at' - '_written_in' as job,

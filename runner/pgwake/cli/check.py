@@ -9,7 +9,7 @@ import click
 import psycopg
 
 from pgwake.cli import _query
-from pgwake.cli._databases import Readings, are_chosen, database_options, trust_option
+from pgwake.cli._databases import DatabaseResults, are_chosen, database_options, trust_option
 from pgwake.cli._options import dsn_option, json_option
 from pgwake.database import connection
 from pgwake.database.listing import about
@@ -19,7 +19,7 @@ from pgwake.install.migrate import applied_migrations
 
 _SHOWN = 10
 
-_SIGHT = """
+_VISIBILITY = """
 select pg_catalog.row_security_active('wake.jobs') as jobs_are_filtered,
        pg_catalog.obj_description('wake._yoyo_version'::regclass, 'pg_class') as stamp"""
 
@@ -42,25 +42,25 @@ def _report(problems: list[_query.Row], place: str = "") -> Iterator[str]:
             yield f"{place}{code}: {left_out} more, with fixes like those above; --json lists them"
 
 
-def _blind_spots(conn: _query.Connection) -> Iterator[str]:
+def _caveats(conn: _query.Connection) -> Iterator[str]:
     """Reasons why there may be problems that wake.problems does not show."""
-    [sight] = _query.rows(conn, _SIGHT)
-    if sight["jobs_are_filtered"]:
+    [visibility] = _query.rows(conn, _VISIBILITY)
+    if visibility["jobs_are_filtered"]:
         yield "row-level security may hide jobs from this role. Check as the role that installed pgwake."
-    if sight["stamp"] != schema.stamp():
+    if visibility["stamp"] != schema.stamp():
         yield "the functions in schema wake are not this version's. Run pgwake migrate, or upgrade pgwake."
 
 
 def _findings(conn: _query.Connection) -> tuple[list[_query.Row], list[str]]:
-    """The problems and the blind spots."""
-    return _query.rows(conn, "select * from wake.problems"), list(_blind_spots(conn))
+    """The problems and the caveats."""
+    return _query.rows(conn, "select * from wake.problems"), list(_caveats(conn))
 
 
 def _check_one(dsn: str | None, as_json: bool) -> int:
     """Returns the exit status."""
     try:
         with _query.transaction(dsn) as conn:
-            (problems, blind_spots), applied = _findings(conn), applied_migrations(conn)
+            (problems, caveats), applied = _findings(conn), applied_migrations(conn)
     except psycopg.Error as error:
         raise from_database(error) from None
     if as_json:
@@ -68,10 +68,10 @@ def _check_one(dsn: str | None, as_json: bool) -> int:
     elif problems:
         _query.show("\n".join(map(printable, _report(problems))))
     schema.require_current(applied)  # this version's runners would refuse to start
-    for blind_spot in blind_spots:
-        _query.remark(f"warning: {blind_spot}")
+    for caveat in caveats:
+        _query.remark(f"warning: {caveat}")
     if not problems and not as_json:
-        _query.show("No problems were found." if blind_spots else "All is well.")
+        _query.show("No problems were found." if caveats else "All is well.")
     return 1 if problems else 0
 
 
@@ -82,22 +82,22 @@ def _check_many(dsn: str | None, names: tuple[str, ...], trust_owners: tuple[str
         schema.require_current(applied_migrations(conn))
         return _findings(conn)
 
-    readings = Readings(dsn, names, trust_owners, read)
-    found = readings.found.items()
+    results = DatabaseResults(dsn, names, trust_owners, read)
+    found = results.found.items()
     problems = [{"database": name} | row for name, (rows, _) in found for row in rows]
-    blind_spots = [about(name, spot) for name, (_, spots) in found for spot in spots]
+    caveats = [about(name, caveat) for name, (_, its_caveats) in found for caveat in its_caveats]
     if as_json:
         _query.show_json(problems)
     elif problems:
         lines = (line for name, (rows, _) in found for line in _report(rows, about(name, "")))
         _query.show("\n".join(map(printable, lines)))
-    for blind_spot in blind_spots:
-        _query.remark(f"warning: {blind_spot}")
-    readings.tell_of_the_rest()
-    if readings.failed:
-        return 2 if any(isinstance(error, ConnectionFailed) for error in readings.failed.values()) else 1
+    for caveat in caveats:
+        _query.remark(f"warning: {caveat}")
+    results.report_skipped_and_failed()
+    if results.failed:
+        return 2 if any(isinstance(error, ConnectionFailed) for error in results.failed.values()) else 1
     if not problems and not as_json:
-        verdict = "No problems were found" if blind_spots or readings.skipped else "All is well"
+        verdict = "No problems were found" if caveats or results.skipped else "All is well"
         _query.show(f"{verdict} in {len(found)} database{'s' * (len(found) > 1)}.")
     return 1 if problems else 0
 

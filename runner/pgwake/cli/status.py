@@ -5,7 +5,7 @@ import sys
 import click
 
 from pgwake.cli import _query
-from pgwake.cli._databases import Readings, are_chosen, database_options, trust_option
+from pgwake.cli._databases import DatabaseResults, are_chosen, database_options, trust_option
 from pgwake.cli._options import dsn_option, json_option, limit_option
 from pgwake.cli._table import table
 from pgwake.database.listing import about
@@ -65,17 +65,17 @@ def _status_of_many(
         schema.require_current(applied_migrations(conn))
         return _read(conn, limit, show_all)
 
-    readings = Readings(dsn, names, trust_owners, read)
-    shown = [{"database": name} | job for name, (jobs, _) in readings.found.items() for job in jobs[:limit]]
-    left_out = sum(count for _, count in readings.found.values())
-    if readings.found or as_json:
+    results = DatabaseResults(dsn, names, trust_owners, read)
+    shown = [{"database": name} | job for name, (jobs, _) in results.found.items() for job in jobs[:limit]]
+    left_out = sum(count for _, count in results.found.values())
+    if results.found or as_json:
         _show(shown, left_out, ["database", *_COLUMNS], as_json)
-    for name, (jobs, _) in readings.found.items():
+    for name, (jobs, _) in results.found.items():
         if len(jobs) > limit:
             _query.remark(about(name, _more_than(limit)))
     _tell_left_out(left_out)
-    readings.tell_of_the_rest()
-    sys.exit(1 if readings.failed else 0)
+    results.report_skipped_and_failed()
+    sys.exit(1 if results.failed else 0)
 
 
 @click.command()

@@ -87,7 +87,7 @@ class Server:
         settings = self.settings | {"unix_socket_directories": f'"{self._socket_folder}"'}
         quoted = {name: str(value).replace("\\", "\\\\").replace("'", "''") for name, value in settings.items()}
         (self.data / "pgwake.conf").write_text("".join(f"{name} = '{value}'\n" for name, value in quoted.items()))
-        self._give_away(self.data / "pgwake.conf")
+        self._chown_to_server(self.data / "pgwake.conf")
         log = self.data / "server.log"
         if self.run("pg_ctl", "start", "--wait", "-D", self.data, "-l", log).returncode:
             last_lines = log.read_text(errors="replace").splitlines()[-2:] if log.exists() else []
@@ -142,9 +142,9 @@ class Server:
     def _make_private(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         folder.chmod(0o700)
-        self._give_away(folder)
+        self._chown_to_server(folder)
 
-    def _give_away(self, path: Path) -> None:
+    def _chown_to_server(self, path: Path) -> None:
         if self._user:
             os.chown(path, self._user.pw_uid, self._user.pw_gid, follow_symlinks=False)
 

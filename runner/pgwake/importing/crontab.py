@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pgwake.errors import Error
 from pgwake.importing import crontab_dialects, crontab_names, host, schedules
-from pgwake.importing.crontab_doubts import doubts
 from pgwake.importing.crontab_file import Crontab, Entry
+from pgwake.importing.crontab_warnings import command_warnings
 from pgwake.importing.plan import Connection, Plan, Value, upsert
 from pgwake.install.quoting import literal
 
@@ -45,18 +45,18 @@ def _statement(name: str, entry: Entry, schedule: str, timezone: str) -> str:
     return upsert(row, updated=["timezone", "command", "args"])
 
 
-def _refuse_twins(conn: Connection, label: str, lines: dict[str, Entry]) -> None:
+def _refuse_duplicates(conn: Connection, label: str, lines: dict[str, Entry]) -> None:
     """Refuses lines that were imported under another label. If the file has only moved, they would run twice."""
-    twin = conn.execute(
+    duplicate = conn.execute(
         "select split_part(name, ':', 1), split_part(name, ':', 2) from wake.jobs"
         " where kind = 'shell' and split_part(name, ':', 2) = any(%s)"
         " order by split_part(name, ':', 1) = %s desc, name limit 1",
         [list(lines), label],
     ).fetchone()
-    if twin and twin[0] != label:
+    if duplicate and duplicate[0] != label:
         raise Error(
-            f"line {lines[twin[1]].line} was already imported under the name {twin[0]!r}. If this is the same "
-            f"crontab, give that as --name; if it is another, give --name {label}."
+            f"line {lines[duplicate[1]].line} was already imported under the name {duplicate[0]!r}. If this is the "
+            f"same crontab, give that as --name; if it is another, give --name {label}."
         )
 
 
@@ -114,12 +114,12 @@ def plan(conn: Connection, crontab: Crontab, *, label: str, label_was_given: boo
             continue
         except Error as error:
             raise Error(f"line {entry.line}: {error}") from None
-        warnings += [(entry.line, warning) for warning in rewrites + remarks + doubts(entry)]
+        warnings += [(entry.line, warning) for warning in rewrites + remarks + command_warnings(entry)]
         result.upserts[f"{label}:{name}"] = (f"line {entry.line}", _statement(f"{label}:{name}", entry, schedule, zone))
     result.warnings = [f"line {line}: {warning}" for line, warning in sorted(warnings)]
 
     if not label_was_given:
-        _refuse_twins(conn, label, lines)
+        _refuse_duplicates(conn, label, lines)
     gone = [name for name in _imported_before(conn, label) if name not in result.upserts]
     if prune:
         _refuse_pruning_by_mistake(conn, label, gone, result, left_out)

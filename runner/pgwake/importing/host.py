@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from pgwake.errors import Error
-from pgwake.importing.crontab_doubts import POSTGRES_CLIENTS
 from pgwake.importing.crontab_names import PREAMBLES, WRAPPERS
+from pgwake.importing.crontab_warnings import POSTGRES_CLIENTS
 
 _USUAL_USERS = {"root", "www-data", "nobody", "postgres", "ubuntu", "ec2-user"}
 _USUAL_PROGRAMS = {

@@ -15,7 +15,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from pgwake.errors import ConnectionFailed, Error
-from pgwake.web import guard, templating, times, trouble
+from pgwake.web import failure, guard, templating, times
 from pgwake.web.screens import actions, editing, job, jobs, overview, runs, upcoming
 from pgwake.web.visit import PAGE_TIMEOUT, PANEL_TIMEOUT, Address, Done, Page, Site, Visit
 
@@ -85,9 +85,9 @@ def _address(request: Request) -> Address:
 
 
 async def _explain(request: Request, error: psycopg.Error | Error | HTTPException) -> Response:
-    what = trouble.of(error)
-    values = {"address": _address(request), "trouble": what, "was_a_change": request.method == "POST"}
-    return HTMLResponse(templating.render("trouble.html", values), what.status)
+    what = failure.of(error)
+    values = {"address": _address(request), "failure": what, "was_a_change": request.method == "POST"}
+    return HTMLResponse(templating.render("failure.html", values), what.status)
 
 
 async def _answer(site: Site, screen: Screen, request: Request) -> Response:

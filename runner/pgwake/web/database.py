@@ -15,7 +15,7 @@ from pgwake.errors import ConnectionFailed
 
 Row = dict[str, Any]
 
-_LOGIN_PATIENCE = 10  # seconds
+_LOGIN_TIMEOUT = 10  # seconds
 _LOCK_TIMEOUT = "3s"
 
 # These last only for the transaction, so that they also work behind a transaction pooler.
@@ -32,7 +32,7 @@ class Session:
         self._conn = conn
         self.notices: list[str] = []
 
-    def hear(self, notice: psycopg.errors.Diagnostic) -> None:
+    def add_notice(self, notice: psycopg.errors.Diagnostic) -> None:
         self.notices.append(". ".join(filter(None, [notice.message_primary, notice.message_hint])))
 
     def execute(self, statement: str, /, **values: object) -> psycopg.Cursor[Any]:
@@ -112,7 +112,7 @@ class Database:
 
     def _take(self, pool: ConnectionPool[Any]) -> psycopg.Connection[Any]:
         began = time.monotonic()
-        while time.monotonic() < began + _LOGIN_PATIENCE:
+        while time.monotonic() < began + _LOGIN_TIMEOUT:
             try:
                 conn: psycopg.Connection[Any] = pool.getconn(timeout=0.25)
             except PoolTimeout:
@@ -125,14 +125,14 @@ class Database:
                 pool.putconn(conn)  # the server has restarted; the pool discards it
             else:
                 return conn
-        raise ConnectionFailed(f"PostgreSQL did not answer within {_LOGIN_PATIENCE} seconds")
+        raise ConnectionFailed(f"PostgreSQL did not answer within {_LOGIN_TIMEOUT} seconds")
 
     @contextlib.contextmanager
     def session(self, timeout: float, writes: bool = False) -> Iterator[Session]:
         pool = self._open()
         conn = self._take(pool)
         session = Session(conn)
-        conn.add_notice_handler(session.hear)
+        conn.add_notice_handler(session.add_notice)
         self._busy.add(conn)
         try:
             with conn.transaction():
@@ -146,5 +146,5 @@ class Database:
                 yield session
         finally:
             self._busy.discard(conn)
-            conn.remove_notice_handler(session.hear)
+            conn.remove_notice_handler(session.add_notice)
             pool.putconn(conn)

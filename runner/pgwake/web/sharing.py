@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-_REST = 10  # costly work is reused for this many times as long as it took
-_LONGEST_REST = 120  # seconds
+_REUSE_FACTOR = 10  # costly work is reused for this many times as long as it took
+_LONGEST_REUSE = 120  # seconds
 _ABANDONED = 3  # seconds. Work that has not started is dropped when nobody has asked for it for this long
-_GRACE = 20  # seconds for which a result that is no longer fresh may stand in for the next
+_STALE_TIME = 20  # seconds for which a result that is no longer fresh may be shown until the next is ready
 _MOST_KEPT = 200
 
 
@@ -37,8 +37,8 @@ class Work:
         return time.monotonic() - self.ended_at
 
     @property
-    def rest(self) -> float:
-        return min(self.cost * _REST, _LONGEST_REST)
+    def reuse_time(self) -> float:
+        return min(self.cost * _REUSE_FACTOR, _LONGEST_REUSE)
 
 
 class Shared:
@@ -58,12 +58,12 @@ class Shared:
             work = self._work.pop(key, None)
             if work is None or work.future.cancelled():
                 work = Work(self.threads, compute, None)
-            elif work.future.done() and work.age >= max(reuse, work.rest if work.cost >= costly else 0):
+            elif work.future.done() and work.age >= max(reuse, work.reuse_time if work.cost >= costly else 0):
                 work.earlier = None
-                work = Work(self.threads, compute, work if work.age < work.rest + _GRACE else None)
+                work = Work(self.threads, compute, work if work.age < work.reuse_time + _STALE_TIME else None)
             work.asked_at = time.monotonic()
             self._work[key] = work
-            self._tidy()
+            self._evict()
             return work
 
     def forget(self, key: Hashable) -> None:
@@ -81,8 +81,8 @@ class Shared:
                 if work.asked_at < time.monotonic() - seconds:
                     work.future.cancel()
 
-    def _tidy(self) -> None:
+    def _evict(self) -> None:
         for key, work in list(self._work.items()):
-            if len(self._work) <= _MOST_KEPT and work.asked_at > time.monotonic() - _LONGEST_REST - _GRACE:
+            if len(self._work) <= _MOST_KEPT and work.asked_at > time.monotonic() - _LONGEST_REUSE - _STALE_TIME:
                 return
             del self._work[key]

@@ -13,22 +13,22 @@ _TYPES = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "ima
 
 STATIC = {name: ((_HERE / "static" / name).read_bytes(), media_type) for name, media_type in _TYPES.items()}
 
-# The look of each state of a job or a run: its colour, and the shape that says the same without colour.
-_LOOKS = {
+# The style of each state of a job or a run: its colour, and the shape that says the same without colour.
+_STYLES = {
     ("good", "tick"): ["succeeded"],
     ("bad", "cross"): ["failed", "timed_out", "lost"],
     ("bad", "warning"): ["invalid", "unscheduled"],
     ("busy", "play"): ["running"],
     ("busy", "clock"): ["due"],
-    ("wary", "again"): ["retrying"],
-    ("wary", "pause"): ["disabled", "paused"],
-    ("calm", "clock"): ["waiting"],
+    ("caution", "again"): ["retrying"],
+    ("caution", "pause"): ["disabled", "paused"],
+    ("neutral", "clock"): ["waiting"],
 }
-_LOOK_OF = {state: look for look, states in _LOOKS.items() for state in states}
+_STYLE_OF = {state: style for style, states in _STYLES.items() for state in states}
 
 
-def look(state: str) -> tuple[str, str]:
-    return _LOOK_OF.get(state, ("calm", "dash"))
+def style(state: str) -> tuple[str, str]:
+    return _STYLE_OF.get(state, ("neutral", "dash"))
 
 
 def shortened(text: str, longest: int) -> str:
@@ -61,7 +61,7 @@ _environment.filters |= {
 }
 _environment.globals |= {
     "label": label,
-    "look": look,
+    "style": style,
     # In the addresses of the static files, so that a browser may keep them until they change.
     "version": hashlib.sha256(b"".join(content for content, _ in STATIC.values())).hexdigest()[:10],
 }

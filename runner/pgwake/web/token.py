@@ -25,10 +25,10 @@ class Token:
         is_known = guard.same(request.cookies.get(self._cookie, ""), self._proof)
         given = request.query_params.get("token")
         if given is not None and request.method == "GET" and (is_known or guard.same(given, self._token)):
-            return self._welcome(request)
+            return self._log_in(request)
         return is_known or guard.refuse(401, _LOCKED)
 
-    def _welcome(self, request: Request) -> Response:
+    def _log_in(self, request: Request) -> Response:
         """Goes on to the same address without the token, which so stays out of the address bar and of referrers."""
         path = "/" + quote(request.scope["path"].lstrip("/"))  # two slashes would name another host
         query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])

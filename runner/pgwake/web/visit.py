@@ -12,18 +12,18 @@ import psycopg
 from starlette.exceptions import HTTPException
 
 from pgwake.errors import Error
-from pgwake.web import templating, trouble
+from pgwake.web import failure, templating
 from pgwake.web.database import Database, Row, Session
 from pgwake.web.sharing import Shared, Work
 from pgwake.web.times import Clock
 
 PAGE_TIMEOUT = 5  # seconds, for each query that a page waits for
 PANEL_TIMEOUT = 20  # seconds, for each query of a panel
-_PAGE_THREADS, _PANEL_THREADS, _SURVEY_THREADS = 4, 3, 2
+_PAGE_THREADS, _PANEL_THREADS, _FULL_SCAN_THREADS = 4, 3, 2
 
 # All in seconds.
-_PATIENCE, _REFRESH_PATIENCE = 0.2, 0.5  # this long after its start, a page goes out without a panel
-_SLOW = 0.025  # a page does not wait at all for a survey that took this long last time
+_PANEL_WAIT, _REFRESH_WAIT = 0.2, 0.5  # this long after its start, a page goes out without a panel
+_SLOW = 0.025  # a page does not wait at all for a full scan that took this long last time
 _PANEL_REUSE = 2  # how old a panel may be in a refresh, unless it is costly
 _VERY_COSTLY = 0.5  # a panel that took this long is reused even for a person who has just asked for the page
 
@@ -38,19 +38,19 @@ class Site:
     def __init__(self, dsn: str | None, read_only: bool = False, samples: str | None = None) -> None:
         self.read_only = read_only
         self.samples = samples
-        self.database = Database(dsn, _PAGE_THREADS + _PANEL_THREADS + _SURVEY_THREADS)
+        self.database = Database(dsn, _PAGE_THREADS + _PANEL_THREADS + _FULL_SCAN_THREADS)
         self.pages = Shared(_PAGE_THREADS, "page")
         self.panels = Shared(_PANEL_THREADS, "panel")
-        self.surveys = Shared(_SURVEY_THREADS, "survey")
-        self.survey_costs: dict[Hashable, float] = {}
+        self.full_scans = Shared(_FULL_SCAN_THREADS, "full-scan")
+        self.full_scan_costs: dict[Hashable, float] = {}
 
     def close(self) -> None:
-        for shared in (self.pages, self.panels, self.surveys):
+        for shared in (self.pages, self.panels, self.full_scans):
             shared.drop_abandoned(seconds=0)
         self.database.close()
 
     def forget_all(self) -> None:
-        for shared in (self.pages, self.panels, self.surveys):
+        for shared in (self.pages, self.panels, self.full_scans):
             shared.forget_all()
 
 
@@ -89,10 +89,10 @@ class Done:
 
 @dataclass(frozen=True)
 class Panel:
-    """Data that may take long. With neither a value nor a trouble, it is still loading."""
+    """Data that may take long. With neither a value nor a failure, it is still loading."""
 
     value: Any = None
-    trouble: "trouble.Trouble | None" = None
+    failure: "failure.Failure | None" = None
     age: float = 0
 
 
@@ -142,13 +142,13 @@ class Visit:
                 "pgwake can give it the level write, with wake.grant_access.",
             )
 
-    def start(self, read: Callable[..., Any], *arguments: Hashable, is_survey: bool = False) -> Work:
+    def start(self, read: Callable[..., Any], *arguments: Hashable, is_full_scan: bool = False) -> Work:
         """Start `read(session, *arguments)` on a connection of its own, or join whoever has.
 
-        A survey reads a whole table. Those take turns apart from the other panels, and so never hold them up.
+        A full scan reads a whole table. Those take turns apart from the other panels, and so never hold them up.
         """
         site, key = self.site, (read, arguments)
-        shared = site.surveys if is_survey else site.panels
+        shared = site.full_scans if is_full_scan else site.panels
 
         def compute() -> Any:
             with site.database.session(PANEL_TIMEOUT) as session:
@@ -156,25 +156,25 @@ class Visit:
                 try:
                     return read(session, *arguments)
                 finally:
-                    if is_survey:
-                        site.survey_costs[key] = time.monotonic() - began
+                    if is_full_scan:
+                        site.full_scan_costs[key] = time.monotonic() - began
 
         reuse, costly = (_PANEL_REUSE, 0.0) if self.is_refresh else (0, _VERY_COSTLY)
         work = shared.get(key, compute, reuse, costly)
         shared.drop_abandoned()
-        if site.survey_costs.get(key, 0) >= _SLOW:
+        if site.full_scan_costs.get(key, 0) >= _SLOW:
             self._not_awaited.add(work)
         return work
 
     def panel(self, work: Work) -> Panel:
         """What has come of that work. If it is not ready, the page goes out without it, and the browser asks again."""
-        patience = 0 if work in self._not_awaited else _PATIENCE
+        wait = 0 if work in self._not_awaited else _PANEL_WAIT
         if "wait" in self.query:
-            patience = PANEL_TIMEOUT + 1
+            wait = PANEL_TIMEOUT + 1
         elif self.is_refresh:
-            patience = _REFRESH_PATIENCE
+            wait = _REFRESH_WAIT
         earlier = work.earlier
-        concurrent.futures.wait([work.future], max(0, self.began + patience - time.monotonic()))
+        concurrent.futures.wait([work.future], max(0, self.began + wait - time.monotonic()))
         if not work.future.done() or work.future.cancelled():
             self._is_complete &= self.is_refresh and earlier is not None
             if earlier is None:
@@ -183,7 +183,7 @@ class Visit:
         try:
             return Panel(value=work.future.result(), age=work.age)
         except (psycopg.Error, Error) as error:
-            return Panel(trouble=trouble.of(error))
+            return Panel(failure=failure.of(error))
 
     def render(self, template: str, status: int = 200, /, **values: object) -> Page:
         shared: Row = {"about": self.about, "may_write": self.may_write, "messages": self.messages}

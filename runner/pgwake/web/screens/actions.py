@@ -3,7 +3,7 @@
 import psycopg
 from starlette.exceptions import HTTPException
 
-from pgwake.web import templating, times, trouble
+from pgwake.web import failure, templating, times
 from pgwake.web.database import Row
 from pgwake.web.screens import job as job_screen
 from pgwake.web.visit import Done, Page, Visit
@@ -77,7 +77,7 @@ def act(visit: Visit) -> Page | Done:
             message = _perform(visit, action, job, typed)
     except psycopg.Error as error:
         status = 403 if isinstance(error, psycopg.errors.InsufficientPrivilege) else 422
-        refusal = trouble.refusal(error)
+        refusal = failure.refusal(error)
         return visit.render("confirm.html", status, action=action, job=job, typed=typed, why=None, refusal=refusal)
     notices = map(templating.sentence, visit.db.notices)
     return Done("/jobs" if action == "delete" else f"/jobs/{visit.id}", [message, *notices])

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 
 import psycopg
 
-from pgwake.web import templating, trouble
+from pgwake.web import failure, templating
 from pgwake.web.database import Row, Session
 from pgwake.web.screens import job as job_screen
-from pgwake.web.screens.fields import FIELDS, FOLDED, blamed
+from pgwake.web.screens.fields import FIELDS, FOLDED, named_in
 from pgwake.web.visit import Done, Page, Visit, as_id
 
 _BLANK = {column: field.choices[0] if field.choices else "" for column, field in FIELDS.items()}
@@ -31,35 +31,35 @@ _ONCE = """
 select to_char(at, 'Dy YYYY-MM-DD HH24:MI:SS TZ') as once_at, at <= wake.now() as has_passed
 from (select %(next_due_at)s::timestamptz) typed (at)"""
 
-_NOT_A_TIME = trouble.Refusal("a time must start with its year, month and day", "Write it as in 2027-01-31 09:00.")
-_ONCE_AND_RECURRING = trouble.Refusal(
+_NOT_A_TIME = failure.Refusal("a time must start with its year, month and day", "Write it as in 2027-01-31 09:00.")
+_ONCE_AND_RECURRING = failure.Refusal(
     "a job with a schedule does not run once at a time",
     'Clear one of the two. To begin the schedule later, fill in "Starts at".',
 )
 
 
 class _Refused(Exception):
-    def __init__(self, column: str | None, refusal: trouble.Refusal, status: int = 422) -> None:
+    def __init__(self, column: str | None, refusal: failure.Refusal, status: int = 422) -> None:
         self.column = column
         self.refusal = refusal
         self.status = status
 
 
 @contextlib.contextmanager
-def _blaming(db: Session, column: str | None, edited: list[str]) -> Iterator[None]:
+def _as_refusal(db: Session, column: str | None, edited: list[str]) -> Iterator[None]:
     """Turns the database's error into a refusal of this field, or else of the field that its message names."""
     try:
         with db.attempt():
             yield
     except psycopg.Error as error:
-        refusal = trouble.refusal(error)
+        refusal = failure.refusal(error)
         status = 403 if isinstance(error, psycopg.errors.InsufficientPrivilege) else 422
-        raise _Refused(column or blamed(refusal.message, edited), refusal, status) from None
+        raise _Refused(column or named_in(refusal.message, edited), refusal, status) from None
 
 
 def _use_zone(db: Session, zone: object) -> None:
     """From here on, times are read and written on that zone's clock."""
-    with _blaming(db, "timezone", []):
+    with _as_refusal(db, "timezone", []):
         db.execute("select wake.next_slot('@daily', timezone => %(zone)s)", zone=zone or "UTC")  # it refuses a bad one
         db.execute("select pg_catalog.set_config('timezone', %(zone)s, true)", zone=zone or "UTC")
 
@@ -76,7 +76,7 @@ def _checked(db: Session, typed: Mapping[str, str], columns: list[str]) -> Row:
             # PostgreSQL would take 01/05/27 for some day, but perhaps not the one that was meant.
             if FIELDS[column].type == "timestamptz" and not re.match("[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}", str(value)):
                 raise _Refused(column, _NOT_A_TIME)
-            with _blaming(db, column, []):
+            with _as_refusal(db, column, []):
                 db.execute(f"select %(value)s::{FIELDS[column].type} is null", value=value)
                 if column == "schedule":
                     db.execute("select wake.next_slot(%(value)s)", value=value)
@@ -96,7 +96,7 @@ def _preview(db: Session, typed: Mapping[str, str], job_id: int | None) -> Row:
         if not preview["schedule"]:
             return preview | db.row(_ONCE, **_checked(db, typed, ["next_due_at"]))
         values = _checked(db, typed, _TIMING)
-        with _blaming(db, None, _TIMING):
+        with _as_refusal(db, None, _TIMING):
             return preview | db.row(_SLOTS, id=job_id, **values)
     except _Refused as refused:
         return preview | {"refusal": refused.refusal}
@@ -146,7 +146,7 @@ def create(visit: Visit) -> Page | Done:
     try:
         values = _checked(visit.db, typed, list(FIELDS))
         expressions = ", ".join(_expression(column, value) for column, value in values.items())
-        with _blaming(visit.db, None, [column for column in FIELDS if typed[column] != _BLANK[column]]):
+        with _as_refusal(visit.db, None, [column for column in FIELDS if typed[column] != _BLANK[column]]):
             insert = f"insert into wake.jobs ({', '.join(values)}) values ({expressions}) returning id"
             [(job_id,)] = visit.db.execute(insert, **values)
     except _Refused as refused:
@@ -177,14 +177,14 @@ def edit(visit: Visit) -> Page:
 def save(visit: Visit) -> Page | Done:
     """Writes only the fields that differ from what the form showed, so that others' edits since then are kept."""
     try:
-        with _blaming(visit.db, None, []):
+        with _as_refusal(visit.db, None, []):
             visit.db.execute("select from wake.jobs where id = %(id)s for no key update", id=visit.id)
         locked_out = None
     except _Refused as refused:
         locked_out = refused
     job, stored = _stored(visit)
     if not job:
-        gone = trouble.Refusal("the job has been deleted meanwhile", "To make it again, save this as a new job.")
+        gone = failure.Refusal("the job has been deleted meanwhile", "To make it again, save this as a new job.")
         return _form(
             visit, {}, {c: visit.form.get(c, blank) for c, blank in _BLANK.items()}, {}, _Refused(None, gone, 409)
         )
@@ -199,13 +199,13 @@ def save(visit: Visit) -> Page | Done:
         return _done(visit, visit.id, "Nothing was edited, so nothing was changed.")
     if clash := next((column for column in edited if now[column] not in (shown[column], sent[column])), None):
         message = f"somebody has changed this meanwhile, to: {templating.shortened(stored[clash], 300) or 'nothing'}"
-        refusal = trouble.Refusal(message, "Nothing was saved. Save again to replace it with yours.")
+        refusal = failure.Refusal(message, "Nothing was saved. Save again to replace it with yours.")
         return _form(visit, job, typed, shown | {clash: now[clash]}, _Refused(clash, refusal, 409))
 
     try:
         values = _checked(visit.db, typed, edited)
         assignments = ", ".join(f"{column} = {_expression(column, value)}" for column, value in values.items())
-        with _blaming(visit.db, None, edited):
+        with _as_refusal(visit.db, None, edited):
             visit.db.execute(f"update wake.jobs set {assignments} where id = %(id)s", id=visit.id, **values)
     except _Refused as refused:
         return _form(visit, job, typed, shown, refused)

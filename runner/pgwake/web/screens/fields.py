@@ -100,7 +100,7 @@ _OTHER_WORDS = {
 }
 
 
-def blamed(message: str, edited: list[str]) -> str | None:
+def named_in(message: str, edited: list[str]) -> str | None:
     """The field that a refusal is about: the first that it names, apart from in the values that it quotes."""
     columns = {column: column for column in FIELDS} | _OTHER_WORDS
     unquoted = re.sub(r'"((?:[^"\\]|\\.)*)"', lambda m: m[1] if m[1] in ("after", "jobs_name_key") else "", message)

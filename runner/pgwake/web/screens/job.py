@@ -74,7 +74,7 @@ def _durations(ended: list[Row], clock: times.Clock) -> charts.Chart:
     columns = [
         charts.Column(
             f"{clock.exact(run['started_at'])}: {run['status'].replace('_', ' ')}, {times.duration(run['duration'])}",
-            [({"succeeded": "good", "cancelled": "calm"}.get(run["status"], "bad"), max(run["duration"], 1e-6))],
+            [({"succeeded": "good", "cancelled": "neutral"}.get(run["status"], "bad"), max(run["duration"], 1e-6))],
         )
         for run in reversed(ended)
     ]

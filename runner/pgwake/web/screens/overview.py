@@ -45,7 +45,7 @@ select hour, coalesce(sum(runs) filter (where status = 'succeeded'), 0) as succe
 from day, generate_series(start, start + interval '23 hours', '1 hour') hour left join counted using (hour)
 group by hour order by hour"""
 
-_GLANCE = """
+_SUMMARY = """
 select (select true from wake.jobs order by id limit 1) is null as is_empty,
        pg_catalog.row_security_active('wake.jobs') as is_filtered,
        exists (select from wake.jobs where name = 'sample-import') as has_samples"""
@@ -69,7 +69,7 @@ def _chart(hours: list[Row], clock: Clock) -> charts.Chart:
         charts.Column(
             f"From {clock.exact(hour['hour'], '%H:%M')}: {hour['succeeded']:,} succeeded, {hour['failed']:,} failed, "
             f"{hour['cancelled']:,} cancelled",
-            [("good", hour["succeeded"]), ("calm", hour["cancelled"]), ("bad", hour["failed"])],
+            [("good", hour["succeeded"]), ("neutral", hour["cancelled"]), ("bad", hour["failed"])],
         )
         for hour in hours
     ]
@@ -78,14 +78,14 @@ def _chart(hours: list[Row], clock: Clock) -> charts.Chart:
 
 
 def show(visit: Visit) -> Page:
-    started = [visit.start(_problems, is_survey=True), visit.start(_queues), visit.start(_hours, is_survey=True)]
-    glance = visit.db.row(_GLANCE)
+    started = [visit.start(_problems, is_full_scan=True), visit.start(_queues), visit.start(_hours, is_full_scan=True)]
+    summary = visit.db.row(_SUMMARY)
     runners = visit.db.rows(_RUNNERS, now=visit.about["now"], most=_MOST_LISTED)
     problems, queues, hours = map(visit.panel, started)
     return visit.render(
         "overview.html",
-        glance=glance,
-        offers_samples=visit.site.samples is not None and visit.may_write and not glance["has_samples"],
+        summary=summary,
+        offers_samples=visit.site.samples is not None and visit.may_write and not summary["has_samples"],
         problems=problems,
         runners=runners,
         queues=queues,

@@ -110,7 +110,7 @@ def _drawing(timeline: Row, width: timedelta, clock: times.Clock) -> Row:
     for place, jobs, is_crowded in timeline["peaks"]:
         start = clock.exact(axis.start + place * width, "%a %H:%M")
         title = f"From {start}: up to {times.counted(jobs, 'job')} in one minute"
-        columns[place] = charts.Column(title, [("wary" if is_crowded else "busy", jobs)])
+        columns[place] = charts.Column(title, [("caution" if is_crowded else "busy", jobs)])
 
     calendars: dict[tuple[str, str], list[Band]] = {}
     for blackout in timeline["blackouts"]:
@@ -132,6 +132,6 @@ def _drawing(timeline: Row, width: timedelta, clock: times.Clock) -> Row:
 
 def show(visit: Visit) -> Page:
     within = visit.choice("within", _RANGES, "day")
-    timeline = visit.panel(visit.start(_read, within, visit.address.zone, is_survey=True))
+    timeline = visit.panel(visit.start(_read, within, visit.address.zone, is_full_scan=True))
     drawing = timeline.value and _drawing(timeline.value, _RANGES[within][1], visit.clock)
     return visit.render("upcoming.html", within=within, timeline=timeline, drawing=drawing)

@@ -96,13 +96,13 @@ async function refresh() {
     const response = await fetch(location.href, options);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     const fresh = page.querySelector("html[data-root] main");
-    const trouble = page.querySelector("#trouble h1");
+    const failure = page.querySelector("#failure h1");
     main.removeAttribute("data-loading");
     if (!fresh) {
       warn(response.status >= 500 ? "The page's server has failed." : "You are no longer logged in. Reload the page.");
-    } else if (trouble && !document.getElementById("trouble")) {
-      warn(`${trouble.textContent}. This page keeps trying.`);
-    } else if (!trouble && document.getElementById("trouble")) {
+    } else if (failure && !document.getElementById("failure")) {
+      warn(`${failure.textContent}. This page keeps trying.`);
+    } else if (!failure && document.getElementById("failure")) {
       location.reload();
     } else {
       const focused = document.activeElement;

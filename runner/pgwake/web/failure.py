@@ -17,7 +17,7 @@ _MISSING = (
 
 
 @dataclass(frozen=True)
-class Trouble:
+class Failure:
     status: int
     title: str
     advice: str
@@ -43,27 +43,27 @@ def refusal(error: psycopg.Error) -> Refusal:
     return Refusal(message[:2000], (error.diag.message_hint or error.diag.message_detail or "")[:2000])
 
 
-def of(error: psycopg.Error | Error | HTTPException) -> Trouble:
+def of(error: psycopg.Error | Error | HTTPException) -> Failure:
     if isinstance(error, HTTPException):
         if error.detail != HTTPStatus(error.status_code).phrase:
-            return Trouble(error.status_code, "That cannot be done", error.detail)
+            return Failure(error.status_code, "That cannot be done", error.detail)
         if error.status_code == 404:
-            return Trouble(404, "There is no such page", "Check the address, or start again from the overview.")
-        return Trouble(error.status_code, error.detail, "Start again from the overview.")
+            return Failure(404, "There is no such page", "Check the address, or start again from the overview.")
+        return Failure(error.status_code, error.detail, "Start again from the overview.")
 
     said = from_database(error) if isinstance(error, psycopg.Error) else error
     if isinstance(said, ConnectionFailed):
         advice = "Check that PostgreSQL is running, and that it accepts this login."
-        return Trouble(503, "The database cannot be reached", advice, str(said))
+        return Failure(503, "The database cannot be reached", advice, str(said))
     if isinstance(error, _MISSING):
-        return Trouble(
+        return Failure(
             503, "pgwake is not installed in this database, or is outdated", "Run: pgwake migrate", str(said)
         )
     if isinstance(error, psycopg.errors.InsufficientPrivilege):
-        return Trouble(403, "This role may not see the jobs", "It needs the level read, or a higher one.", str(said))
+        return Failure(403, "This role may not see the jobs", "It needs the level read, or a higher one.", str(said))
     if isinstance(error, psycopg.errors.QueryCanceled | psycopg.errors.LockNotAvailable):
         advice = "It was stopped, to spare the database, and will be tried again."
-        return Trouble(503, "The query took too long", advice, str(said))
+        return Failure(503, "The query took too long", advice, str(said))
     if isinstance(error, psycopg.DataError):
-        return Trouble(400, "The database refused a value", "Check the address, or what you typed.", str(said))
-    return Trouble(500, "The database reported an error", "Its own log may say more.", str(said))
+        return Failure(400, "The database refused a value", "Check the address, or what you typed.", str(said))
+    return Failure(500, "The database reported an error", "Its own log may say more.", str(said))

@@ -30,7 +30,7 @@ def _lost_credentials(entry: Entry) -> str | None:
     return None
 
 
-def doubts(entry: Entry) -> list[str]:
+def command_warnings(entry: Entry) -> list[str]:
     checks = {
         "the command starts with what looks like a sixth time field. cron reads five, and so did this import.": (
             re.match(r"[0-9*?][0-9*/,-]*\s", entry.command)
@@ -45,4 +45,4 @@ def doubts(entry: Entry) -> list[str]:
         f"pgwake cannot switch to user {entry.user}: the job is in that user's queue.": entry.user,
         f"the group {entry.group} is dropped: the job runs in the groups of its runner.": entry.group,
     }
-    return [doubt for doubt in [*filter(checks.get, checks), _lost_credentials(entry)] if doubt]
+    return [warning for warning in [*filter(checks.get, checks), _lost_credentials(entry)] if warning]
