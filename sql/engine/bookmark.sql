@@ -16,19 +16,22 @@
 -- Only two things can go unseen: a write that bypasses the triggers, and a run whose job was deleted before the
 -- bookmark knew of the run. For their sake a bookmark expires, and a scan starts afresh.
 
--- Any session fires this, so it names nothing through a search_path. Its trigger comes last, after all other changes.
 create or replace function wake._note_writer() returns trigger
-language plpgsql as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-  new._written_in := pg_catalog.pg_current_xact_id();
+  new._written_in := pg_current_xact_id();
   return new;
 end
 $$;
 
-create or replace trigger g_bookmark before insert or update on wake.jobs
+-- These fire last. A new row has the right value as its default, unless it is a copy of another.
+create or replace trigger g_bookmark before update on wake.jobs
 for each row when ((new.status in ('pending', 'running') or new._run_id is not null)
-                   and new._written_in is distinct from pg_current_xact_id())
+                   and not (wake._by_a_user() and new *= old))
 execute function wake._note_writer();
+
+create or replace trigger g_bookmark_new before insert on wake.jobs
+for each row when (new._written_in is distinct from pg_current_xact_id()) execute function wake._note_writer();
 
 -- Runners that serve different jobs may share a session, through a pooler.
 create or replace function wake._bookmark_name(kinds text[], queues text[]) returns text

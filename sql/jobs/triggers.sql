@@ -234,7 +234,7 @@ $$;
 create or replace function wake._trigger_names() returns name[]
 language sql immutable
 return '{a_guard_owner,a_guard_new_owner,b_pending_again,c_insert,c_update,c_delete,d_new_work,
-         e_flow,e_rename,f_link,f_calendars,g_bookmark}'::name[];
+         e_flow,e_rename,f_link,f_calendars,g_bookmark,g_bookmark_new}'::name[];
 
 create or replace trigger a_guard_owner before update or delete on wake.jobs
 for each row when (wake._by_a_user()) execute function wake._guard_owner();
@@ -267,5 +267,14 @@ $$;
 create or replace trigger d_new_work after insert on wake.jobs
 for each statement execute function wake._on_new_work();
 
+-- The settings change too seldom for their NOTIFY to hold anyone up.
+create or replace function wake._on_new_settings() returns trigger
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+  notify wake;
+  return null;
+end
+$$;
+
 create or replace trigger d_new_work after update on wake.settings
-for each statement execute function wake._on_new_work();
+for each statement execute function wake._on_new_settings();

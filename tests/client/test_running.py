@@ -10,7 +10,7 @@ from psycopg.conninfo import make_conninfo
 
 import pgwake
 from pgwake.kinds import handler_registry
-from pgwake.runner.loop import Runner
+from pgwake.runner.loop import Loop
 from support.database import eventually
 
 
@@ -134,7 +134,7 @@ def test_a_start_that_is_cancelled_leaves_no_runner(db):
 def test_a_runner_that_dies_says_so_at_once_and_raises_on_exit(db, caplog, monkeypatch):
     async def main():
         async with pgwake.running(db.dsn, poll="20ms"):
-            monkeypatch.setattr(Runner, "_next_claim", lambda _: 1 / 0)
+            monkeypatch.setattr(Loop, "_ask_for_workers", lambda _: 1 / 0)
             eventually(lambda: "runs no more jobs" in caplog.text)
 
     with pytest.raises(ZeroDivisionError):

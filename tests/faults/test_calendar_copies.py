@@ -2,9 +2,6 @@
 
 from datetime import date
 
-import pytest
-
-from support import earlier
 from support.calendars import DAY, HOUR, backfill, blackout, daily, delay, details, january, progress, serve, status
 from support.database import Clock, Job, utc
 from support.flows import problems, step
@@ -38,11 +35,9 @@ def test_a_dump_taken_in_mid_backfill_and_in_a_blackout_goes_on_in_the_copy(serv
     assert (progress(report), status(ended), problems(copy)) == ((3, 3, 0, 0), ("ended", None), [])
 
 
-@pytest.mark.parametrize("commit", earlier.COMMITS)
-def test_a_released_runner_keeps_to_the_calendar_and_carries_out_a_backfill(site, command, tmp_path, commit):
+def test_a_sweep_keeps_to_the_calendar_and_carries_out_a_backfill(site, command):
     db = site()
     pgwake = command(db.dsn)
-    pgwake.env["PYTHONPATH"] = str(earlier.check_out(commit, tmp_path) / "runner")
     clock = Clock(db)
     clock.set("2027-01-04 08:00Z")
     blackout(db, "2027-01-06", note="holiday")

@@ -251,7 +251,7 @@ def test_on_another_server_a_role_has_its_level_only_if_the_dump_had_privileges(
 ):
     anew = f"drop owned by {team.run}; drop role {team.run}; create role {team.run}"  # as on another server
     copy = copy_of(original, "custom", *options, meanwhile=anew)
-    copy.execute("drop function wake.scan, wake._released_scan")  # so that the load has something to grant
+    copy.execute("drop function wake.scan")  # so that the load has something to grant
 
     load(copy)
 

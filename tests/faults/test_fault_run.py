@@ -8,12 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from support import earlier
 from support.effort import SEED, effort
 from support.fault_run.alerts import Alerts
 from support.fault_run.backfills import Backfills
 from support.fault_run.faults import Faults
-from support.fault_run.fleet import Fleet
+from support.fault_run.runners import Runners
 from support.fault_run.snapshot import OldSnapshot
 from support.fault_run.workload import Workload
 from support.ledger import Ledger
@@ -63,11 +62,10 @@ def in_words(counts):
 
 
 @pytest.mark.timeout(effort(300, 1800))
-def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, command, notes, tmp_path, capsys):
+def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, command, notes, capsys):
     began = time.monotonic()
     chance = random.Random(SEED)
     planned = plan(chance)
-    release = earlier.check_out(earlier.COMMITS[-1], tmp_path)
     server = cleanup(private_server(SETTINGS))
     db = cleanup(site(server))
     ledger = Ledger(db)
@@ -75,10 +73,10 @@ def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, co
     backfills = Backfills(ledger, chance)
     alerts = Alerts(db, cleanup(receiving()))
     snapshot = OldSnapshot(db)
-    fleet = cleanup(closing(Fleet(command(db.dsn), db, release)))
-    faults = Faults(fleet, server, db, chance, work)
+    runners = cleanup(closing(Runners(command(db.dsn), db)))
+    faults = Faults(runners, server, db, chance, work)
 
-    fleet.wait_until_whole()
+    runners.wait_until_whole()
     for number, fault in enumerate(planned):
         if in_spell(number, effort(3, 50)):
             snapshot.hold()
@@ -94,25 +92,24 @@ def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, co
             time.sleep(chance.uniform(0, 2 * PAUSE) / 3)
     snapshot.release()
     alerts.set_receiver(down=False)
-    fleet.wait_until_whole()
+    runners.wait_until_whole()
     backfills.wait_until_done(PATIENCE)
     ledger.wait_until_flows_and_keys_rest(PATIENCE)
     ledger.wait_until_paid(PATIENCE)
     alerts.wait_until_told(PATIENCE)
-    fleet.shut_down()
+    runners.shut_down()
 
     db.execute("analyze; set work_mem = '256MB'; set jit = off")  # for the audits
     runs = Counter(dict(db.rows("select status, count(*) from wake.runs group by 1")))
-    by_release = db.value("select count(*) from wake.runs where runner like 'released-%'")
     with capsys.disabled():
         print(
             f"\nSeed {SEED}, {time.monotonic() - began:.0f} s. "
             f"{len(planned):,} faults: {in_words(fault.__name__ for fault in planned)}. "
             f"{db.value('select count(*) from wake.jobs'):,} jobs made {runs.total():,} runs: {in_words(runs)}. "
-            f"The released runner had {by_release:,} of them, and SIGTERM handed back {faults.hand_backs():,}. "
+            f"SIGTERM handed back {faults.hand_backs():,}. "
             f"Very short jobs: {in_words(work.tiny_jobs())}. "
             f"{len(ledger):,} ledger rows, {len(backfills):,} backfilled slots, {len(alerts):,} alert messages. "
-            f"The runners' logs are in {fleet.log}."
+            f"The runners' logs are in {runners.log}."
         )
     assert ledger.audit() | work.audit() | backfills.audit() | alerts.audit() | faults.audit() == {}
     assert db.column("select name from wake.jobs where status = 'running'") == []
@@ -121,6 +118,5 @@ def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, co
     assert "deadlock" not in (server.data / "server.log").read_text(errors="replace")
 
     assert runs["lost"] > faults.hand_backs() > 0, "the faults hit nothing"
-    assert by_release > 0
     assert work.tiny_jobs().get("succeeded")
     assert db.value("select count(*) from ledger where job like 'flow%-join'") >= 3

@@ -26,7 +26,7 @@ def diamond(db):
 
 
 def succeed_as_a_sql_job(connection, run):
-    connection.execute("select wake._succeed(%s, null)", run.run_id)
+    connection.execute("select wake.succeed(%s)", run.run_id)
 
 
 def succeed_as_a_handler(connection, run):
@@ -50,7 +50,7 @@ def test_two_parents_that_end_at_once_start_their_step_exactly_once(db, diamond,
 
 
 @pytest.mark.parametrize(
-    "ending", ["wake._succeed({}, null)", "wake.finish({})", "wake.finish({}, 'boom')", "wake.cancel('right')"]
+    "ending", ["wake.succeed({})", "wake.finish({})", "wake.finish({}, 'boom')", "wake.cancel('right')"]
 )
 def test_a_parent_that_ends_under_an_old_snapshot_leaves_no_step_undecided(db, diamond, ending):
     db.execute("update wake.jobs set run_when = 'always' where name = 'join'")

@@ -79,7 +79,7 @@ BUGS = {
         (sql_jobs_commit, "whether the job's transaction commits"),
     ),
     "a commit is dated by its report": (
-        ("_record_runs", "coalesce(report.finished_at, moment)", "moment"),
+        ("_record_runs", "coalesce((report).finished_at, moment)", "moment"),
         (sql_jobs_commit, "finished_at of run"),
     ),
     "a run that is over may commit": (

@@ -39,7 +39,7 @@ select json_build_array(pg_backend_pid(), current_user,
        array(select name || '=' || setting from pg_settings where source = 'session'
                and name not in ('application_name', 'client_encoding', 'transaction_isolation') order by 1),
        concat(current_setting('wake.run_id', true), current_setting('wake.engine', true),
-              current_setting('wake.poll', true), current_setting('app.tenant', true)),
+              current_setting('app.tenant', true)),
        (select count(*) from pg_class where relnamespace = pg_my_temp_schema()),
        (select count(*) from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()),
        (select count(*) from pg_prepared_statements), (select count(*) from pg_cursors where name <> ''),

@@ -1,15 +1,13 @@
-"""A database that an earlier release installed is upgraded while it works, and that release's programs still run."""
+"""A database that an earlier release installed is upgraded with all that it stores, and with its users' objects."""
 
 import contextlib
 import difflib
-import json
 import shutil
-import signal
 import subprocess
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
+import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
@@ -18,9 +16,7 @@ from pgwake.install.migrate import check, migrate
 from pgwake.install.script import script
 from support import earlier
 from support.database import eventually
-from support.flows import step
 from support.installs import open_to_public, psql
-from support.ledger import Ledger
 from support.processes import PGWAKE, Process
 from support.released import ROOT
 from support.servers import binaries
@@ -36,6 +32,7 @@ DATA = [
     "select retention, paused, environment from wake.settings",
     "select job_id, name, kind, queue, cause, due_at, lane from wake.due",
 ]
+MIDDLE_COMMITS = ["f43598c"]
 ROUTINES = "select proname from pg_proc where pronamespace = 'wake'::regnamespace"
 
 USERS_OBJECTS = """
@@ -134,16 +131,13 @@ def test_a_result_that_waited_during_the_upgrade_no_longer_depends_on_history(ol
 
 
 @pytest.mark.parametrize("way", ["pgwake migrate", "pgwake sql", "yoyo apply"])
-def test_jobs_run_on_while_an_upgrade_waits_for_a_reader_and_none_is_lost_or_doubled(
-    old, team, released_command, command, cleanup, tmp_path, way
+def test_an_upgrade_waits_for_a_reader_and_keeps_users_objects_and_stored_work(
+    old, team, command, cleanup, tmp_path, way
 ):
-    old.execute(USERS_OBJECTS.replace("{analyst}", team.analyst))
+    old.execute(f"grant create on schema public to {team.installer}")
+    old.connect(team.installer).execute(USERS_OBJECTS.replace("{analyst}", team.analyst))
     work = earlier.StoredWork(old, team.write)
     work.locker.execute("table public.overview; table public.old_cron; table wake.runs")
-    old.execute(f"grant create on schema public to {team.write}")
-    ledger = Ledger(old.connect(team.write))
-    runner = released_command(old.dsn_for(team.run)).start("run", "--queue", "default", "--poll", "200ms")
-    ledger.add("recurring", 5, over=1, every=1, lasting=0.1)
     dsn = old.dsn_for(team.installer)
     (tmp_path / "upgrade.sql").write_text(script())
     arguments = {
@@ -155,29 +149,68 @@ def test_jobs_run_on_while_an_upgrade_waits_for_a_reader_and_none_is_lost_or_dou
     upgrading = cleanup(contextlib.closing(Process(arguments, command(dsn).env)))
     waits = "select count(*) from pg_stat_activity where usename = %s and wait_event in ('PgSleep', 'relation')"
     eventually(lambda: old.value(waits, team.installer))
-    ledger.add("meanwhile", 60, over=1.5, lasting=0.02)
-    ledger.wait_for_more(20)
-    assert upgrading.popen.poll() is None, upgrading.log
+    meanwhile = old.insert()
+    old.sweep(queues=["default"])
+    assert (upgrading.popen.poll(), meanwhile.status) == (None, "succeeded"), upgrading.log
     work.locker.execute("commit")
-    assert upgrading.wait() == 0, upgrading.log
-    ledger.add("afterwards", 10)
-    ledger.wait_until_paid()
-    runner.signal(signal.SIGTERM)
 
-    assert runner.wait() == 0
-    # A call that was waiting for the locks may find that the upgrade has dropped one of its helpers. It is made again.
-    warnings = [
-        line.split()[2] for line in runner.log.splitlines() if " warning " in line and "unparseable" not in line
-    ]
-    assert Counter(warnings) <= Counter(["scan_failed", "report_failed"]), runner.log
-    assert ledger.audit() == {}
-    assert old.rows("select * from wake.runs where status <> 'succeeded' and job_name ~ '-[0-9]+$'") == []
+    assert upgrading.wait() == 0, upgrading.log
     with connection.connect(dsn) as conn:
         check(conn, pg_cron=True)
     assert team.levels(old) == ["read", "write", "run"]
     assert open_to_public(old, "wake") == open_to_public(old, "cron") == []
+    assert [name for name in old.column(ROUTINES) if name.startswith(("_replaced", "_released"))] == []
     assert_users_objects_work(old, team)
     assert work.play_out() == earlier.LIVES
+
+
+@pytest.mark.parametrize("options", [[], ["--once"]], ids=["daemon", "sweep"])
+def test_an_upgrade_is_refused_while_an_earlier_runner_has_a_sql_job_under_way(old, team, released_command, options):
+    old.execute("select pg_advisory_lock(1)")
+    job = old.insert(command="select pg_advisory_xact_lock(1)", owner=team.write, max_retries=0)
+    released_command(old.dsn_for(team.run)).start("run", "--name", "earlier", *options)
+    eventually(lambda: job.status == "running")
+
+    with pytest.raises(psycopg.errors.ObjectInUse, match='(?s)"earlier".*Stop the runners'):
+        upgrade(old)
+    old.execute("select pg_advisory_unlock(1)")
+    eventually(lambda: job.status == "succeeded")
+    assert upgrade(old) != []
+
+
+def test_an_earlier_runner_finishes_its_other_runs_and_then_claims_nothing(
+    old, team, released_command, command, tmp_path
+):
+    old.execute(f"grant {team.run} to {team.write}")
+    under_way = old.insert(kind="shell", command=f"until [ -e {tmp_path}/go ]; do sleep 0.05; done", owner=team.write)
+    pgwake = released_command(old.dsn_for(team.run))
+    runner = pgwake.start("run", "--allow", "shell", "--poll", "200ms")
+    eventually(lambda: under_way.status == "running")
+
+    upgrade(old)
+    later = old.insert(owner=team.write)
+    runner.wait_for("scan_failed")
+    (tmp_path / "go").touch()
+    eventually(lambda: under_way.status == "succeeded")
+
+    restarted = pgwake("run", "--once")
+    assert (restarted.returncode, "too old for this database" in restarted.stderr, later.runs) == (1, True, [])
+    command(old.dsn_for(team.run)).sweep()
+    assert [[run.status for run in job.runs] for job in (under_way, later)] == [["succeeded"]] * 2
+
+
+@pytest.mark.parametrize("commit", MIDDLE_COMMITS)
+def test_the_load_does_not_depend_on_the_shapes_of_an_unreleased_commit(server, empty_site, command, tmp_path, commit):
+    db, fresh = empty_site(), empty_site()
+    pgwake = command(db.dsn)
+    pgwake.env["PYTHONPATH"] = str(earlier.check_out(commit, tmp_path) / "runner")
+    assert pgwake("migrate").returncode == 0
+
+    for each in (db, fresh):
+        upgrade(each)
+
+    assert sorted(db.column(ROUTINES)) == sorted(fresh.column(ROUTINES))
+    assert (db.insert().id, db.value("select count(*) from wake.due"), len(db.sweep())) == (1, 1, 1)
 
 
 def assert_users_objects_work(db, team):
@@ -205,7 +238,7 @@ def test_of_the_calls_that_wait_for_an_upgrade_only_a_runners_may_have_to_be_mad
         (team.run, "select wake.finish_many('{2}')"),
         (team.run, "select wake.finish_many('{3}', '{boom}')"),
         (team.run, "select wake.next_scan_in()"),
-        (team.write, "select wake._succeed(4, 'done')"),
+        (team.run, "select wake.finish(4)"),
         (team.write, "select wake.cancel('job 5')"),
         (team.write, "select wake.enqueue('select 1', at => '2100-01-01')"),
         (team.write, "select wake.schedule('new', '@daily', 'select 1')"),
@@ -230,37 +263,6 @@ def test_of_the_calls_that_wait_for_an_upgrade_only_a_runners_may_have_to_be_mad
             session.execute(call)
     old.scan(0)
     assert [job.status for job in jobs] == ["running", "succeeded", "pending", "succeeded", "running", "running"]
-
-
-def test_the_releases_runner_and_commands_work_on_the_new_schema(old, team, released_command, tmp_path):
-    upgrade(old)
-    reader, writer, runner = (released_command(old.dsn_for(role)) for role in (team.read, team.write, team.run))
-    (tmp_path / "crontab").write_text("0 3 * * * echo imported\n")
-    old.insert(name="report", schedule="every 300 days", owner=team.write)
-    outside = old.insert(command="vacuum wake.jobs", owner=team.write)
-    failing = old.insert(command="select 1 / 0", owner=team.write, max_retries=0)
-
-    def output(pgwake, *arguments, status=0):
-        result = pgwake(*arguments)
-        assert result.returncode == status, result.stderr
-        return result.stdout + result.stderr
-
-    output(writer, "import", "crontab", "crontab", "--timezone", "Asia/Tokyo")
-    step(old.connect(team.write), "publish", "report")
-    step(old.connect(team.write), "announce", "publish")
-    old.execute("insert into wake.queues (name, max_running) values ('default', 1)")
-    output(writer, "requeue", "report")
-    output(runner, "run", "--once")
-
-    assert old.column("select state from wake.flow('report')") == ["succeeded"] * 3
-    assert (outside.status, failing.status) == ("succeeded", "failed")
-    assert old.column("select timezone from wake.jobs where kind = 'shell'") == ["Asia/Tokyo"]
-    assert [run["status"] for run in json.loads(output(reader, "runs", "report", "--json"))] == ["succeeded"]
-    assert "report" in output(reader, "status")
-    assert "division by zero" in output(reader, "why", failing.id)
-    assert "09:00" in output(reader, "next", "0 9 * * *", "--timezone", "Asia/Tokyo")
-    assert "division by zero" in output(reader, "check", status=1)
-    assert "newer than this pgwake" in output(reader, "migrate", "--check", status=1)
 
 
 def test_a_schema_only_copy_of_a_release_can_be_upgraded(server, old, empty_site, team):

@@ -57,10 +57,34 @@ def test_a_jobs_effects_and_its_finish_commit_together(db, pgwake, ledger):
     db.insert(command="insert into ledger values ('bad'); select 1 / 0")
     db.execute("create table late (n int unique deferrable initially deferred)")
     deferred = db.insert(command="insert into ledger values ('late'); insert into late values (1), (1)")
+    db.execute("""
+        create table reports (job_id bigint);
+        create function copy_report() returns trigger language plpgsql as
+          $$ begin insert into public.reports values (new.job_id); return null; end $$;
+        create trigger copy_report after insert on wake._results for each row execute function copy_report();
+        grant insert on reports to public""")
     pgwake.sweep()
 
-    assert (ledger(), deferred.runs[0].status) == (["good"], "failed")
-    assert db.value("select h.xmin = l.xmin from wake.history h, ledger l where job_id = %s", good.id)
+    assert (ledger(), good.status, deferred.runs[0].status) == (["good"], "succeeded", "failed")
+    assert db.value("select r.xmin = l.xmin from reports r, ledger l where job_id = %s", good.id)
+
+
+def test_a_success_is_settled_at_once_although_the_runner_would_sleep_for_an_hour(db, pgwake):
+    db.execute("insert into wake.queues values ('serial', 1)")
+    first = [db.insert(queue="serial") for _ in range(30)]
+    step = db.insert(after=[str(job.id) for job in first])
+    pgwake.start("run", "--poll", "1h")
+
+    eventually(lambda: step.status == "succeeded")
+
+
+def test_only_as_many_jobs_are_running_as_there_are_workers(db, pgwake):
+    counts = "insert into counts select count(*) from wake.runs where status = 'running'"
+    db.execute("create table counts (running bigint)")
+    db.execute("insert into wake.jobs (command) select %s from generate_series(1, 500)", counts)
+    pgwake.sweep("--concurrency", 4)
+
+    assert db.rows("select count(*), max(running) <= 4 as fits from counts") == [(500, True)]
 
 
 def test_the_effects_of_a_run_that_was_lost_meanwhile_are_rolled_back(db, pgwake, ledger):

@@ -1,10 +1,7 @@
 """A job may choose any transaction mode, and its effects still commit only together with its success."""
 
-from unittest.mock import AsyncMock
-
 import pytest
 
-from pgwake.kinds.sql.attempt import Attempt
 from support.sql_jobs import SqlJobs, in_a_loop, showing, shown, until
 
 MODE = """concat_ws(' ', current_setting('transaction_isolation'), current_setting('transaction_read_only'),
@@ -39,7 +36,7 @@ async def test_a_heartbeat_does_not_fail_a_job_that_keeps_one_snapshot(db, effec
 
     assert (outcome.error, effects()) == (None, 1)
     assert db.rows("select status, output from wake.runs") == [("succeeded", "SET\nINSERT 0 1\nSELECT 1")]
-    assert db.value("select status from wake.jobs") == "succeeded"
+    assert (db.scan(), db.value("select status from wake.jobs")) == ([], "succeeded")
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -55,10 +52,7 @@ async def test_a_job_whose_snapshot_still_shows_a_lease_that_has_ended_is_rolled
 
 
 @in_a_loop
-async def test_a_runner_that_dies_just_after_such_a_commit_does_not_make_the_job_run_again(
-    db, clock, effects, monkeypatch
-):
-    monkeypatch.setattr(Attempt, "_finish", AsyncMock())
+async def test_a_runner_that_dies_just_after_such_a_commit_does_not_make_the_job_run_again(db, clock, effects):
     async with SqlJobs(db) as jobs:
         await jobs.run(
             "set transaction isolation level serializable; insert into effects default values", max_retries=3

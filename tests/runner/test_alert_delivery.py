@@ -160,7 +160,7 @@ def test_a_check_that_hangs_and_then_fails_touches_no_job(db, pgwake, alert):
         select pg_advisory_lock(1)""")
     alert()
     runner = pgwake.start("run", "--poll", "1h")
-    eventually(lambda: db.rows("select from pg_stat_activity where wait_event = 'advisory' and query ~ '_check_al'"))
+    eventually(lambda: db.rows("select from pg_stat_activity where wait_event = 'advisory' and query ~ 'check_alerts'"))
     during = db.insert()
     eventually(lambda: during.status == "succeeded")
 

@@ -73,7 +73,7 @@ async def test_a_runner_pings_for_as_long_as_it_is_healthy(db, receiver, monkeyp
     await until(lambda: len(receiver.paths) >= 2)
 
     db.execute("update wake.settings set environment = 'elsewhere'")
-    await until(runners[0].ailment)
+    await until(runners[0].health_problem)
     sent = len(receiver.paths) + 1  # one may be on its way
     await asyncio.sleep(0.4)
     assert len(receiver.paths) <= sent

@@ -1,10 +1,10 @@
 """An alert says "mended" only of a problem that was, and otherwise says what became of it."""
 
 import json
-from pathlib import Path
 
 import pytest
 
+import pgwake as library
 from support.alerts import KINDS, check, make_alert, minutes, work
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -231,7 +231,9 @@ def test_an_upgrade_repeats_no_news_and_loses_none(db, clock, error, expected):
     db.execute("update wake._alert_items set appeared_at = null, gone_at = null, outcome = null")
 
     for _ in range(2):
-        db.execute((Path(__file__).parents[2] / "migrations/pgwake_0009_alerts.sql").read_text())
+        db.execute("delete from wake._yoyo_migration where migration_id ~ '0008'")
+        library.migrate(db.dsn)
+    clock.set(clock.now)
 
     messages = minutes(db, clock, 3)
     assert list(map(outcomes, messages)) == expected and not any(message["new"] for message in messages)

@@ -57,8 +57,8 @@ def test_an_idle_runner_is_told_its_sleep_from_a_bookmark_and_never_by_another_l
     db.insert(next_due_at=clock.now + timedelta(minutes=5))
     runner = db.connect()
 
-    assert runner.scan_or_sleep() == [] and has_bookmark(runner)
-    assert runner.scan_or_sleep() == timedelta(minutes=5)
+    assert runner.scan() == [] and has_bookmark(runner)
+    assert runner.value("select wake.next_scan_in()") == timedelta(minutes=5)
 
 
 def test_a_scan_costs_little_more_beside_many_due_jobs_that_a_user_has_locked(db, clock):

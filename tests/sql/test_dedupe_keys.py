@@ -64,7 +64,7 @@ def test_the_second_job_waits_for_the_first_with_its_retries_and_then_the_key_is
 
 
 def test_runners_hear_when_the_first_job_lets_the_second_go(db, enqueue):
-    for ending in ("finish({run})", "_succeed({run}, null)", "cancel({job})", "unschedule({job})"):
+    for ending in ("finish({run})", "succeed({run}), wake.recover()", "cancel({job})", "unschedule({job})"):
         first = enqueue()
         [run] = db.scan()
         second = enqueue()

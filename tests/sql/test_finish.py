@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+import psycopg
 import pytest
 
 from pgwake.run import STOPPED
@@ -176,7 +177,7 @@ def test_a_success_shows_from_its_commit_on_just_as_history_will_have_it(db, clo
     [run] = db.scan()
     clock.advance("2 s")
 
-    db.execute("select wake._report_success(%s, 'done', left_to_runner => true)", run.run_id)
+    db.execute("select wake.succeed(%s, 'done')", run.run_id)
     [shown] = job.runs
     clock.advance("1 s")
     db.execute("select wake.recover(0)")
@@ -185,16 +186,30 @@ def test_a_success_shows_from_its_commit_on_just_as_history_will_have_it(db, clo
     assert (job.runs, db.value("select count(*) from wake.history")) == ([shown], 1)
 
 
-def test_a_success_that_its_runner_has_left_as_a_report_is_recorded_without_it(db, clock):
+def test_a_committed_success_is_settled_by_the_next_scan_even_if_its_runner_has_died(db, clock):
     jobs = [db.insert(), db.insert()]
     by_runner, by_scan = db.scan()
-    db.execute("select wake._report_success(%s, 'done', left_to_runner => true)", by_runner.run_id)
-    db.execute("select wake.recover(0)")
+    db.execute("select wake.succeed(%s, 'done')", by_runner.run_id)
+    assert db.value("select wake.next_scan_in()").total_seconds() == 0
+    db.scan(0)
     assert [job.status for job in jobs] == ["succeeded", "running"]
 
-    db.execute("select wake._report_success(%s, 'done', left_to_runner => true)", by_scan.run_id)
+    db.execute("select wake.succeed(%s, 'done')", by_scan.run_id)
     clock.advance("1 hour")  # its runner has died, and its lease has expired
 
     assert db.scan() == []
     assert [(run.status, run.output) for job in jobs for run in job.runs] == [("succeeded", "done")] * 2
     assert jobs[1].status == "succeeded"
+
+
+def test_a_read_only_transaction_records_no_success_unless_it_has_written(db):
+    job = db.insert()
+    [run] = db.scan()
+    db.execute("begin read only")
+    assert db.value("select wake.succeed(%s)", run.run_id) is False
+    db.execute("commit; begin; create table written (); set transaction read only")
+
+    with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
+        db.execute("select wake.succeed(%s)", run.run_id)
+    db.execute("rollback")
+    assert (job.runs[0].status, db.value("select wake.succeed(%s)", run.run_id)) == ("running", True)

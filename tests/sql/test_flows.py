@@ -250,8 +250,8 @@ def test_two_parents_that_end_at_the_same_moment_start_their_step_once(db, etl):
     one, other = db.connect(), db.connect()
 
     with one.conn.transaction(), other.conn.transaction():
-        one.execute("select wake._succeed(%s, null)", orders.run_id)
-        other.execute("select wake._succeed(%s, null)", users.run_id)
+        one.execute("select wake.succeed(%s)", orders.run_id)
+        other.execute("select wake.succeed(%s)", users.run_id)
 
     assert db.value("select wake.next_scan_in()").total_seconds() == 0
     assert drain(db) == ["report"]

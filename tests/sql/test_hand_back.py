@@ -92,7 +92,7 @@ def test_a_run_that_has_ended_or_was_cancelled_is_not_repeated(db, clock):
 def test_a_job_that_committed_just_before_it_was_handed_back_has_succeeded(db, clock):
     job = db.insert()
     [run] = db.scan()
-    db.execute(f"begin isolation level repeatable read; select wake._succeed({run.run_id}, 'done'); commit")
+    db.execute(f"begin isolation level repeatable read; select wake.succeed({run.run_id}, 'done'); commit")
 
     hand_back(db, run)
 

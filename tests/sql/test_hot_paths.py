@@ -61,7 +61,7 @@ def test_a_claim_and_its_results_cost_the_same_behind_any_backlog(db, fill):
 
     requeue = "select wake.finish(run_id) from (select wake.requeue('job20000') offset 0) r, wake.scan('test', 1)"
     assert blocks(db, requeue) < 250
-    assert blocks(db, "select wake._succeed(run_id, null) from wake.scan('test', 1)") < 170
+    assert blocks(db, "select wake.succeed(run_id) from wake.scan('test', 1)") < 170
 
 
 def test_runs_that_are_kept_for_ever_are_not_read_again_by_pruning(db, clock):

@@ -21,9 +21,7 @@ def the_problem(db, code, job=None):
 
 def daemon_scans(db, max_jobs=0, **options):
     """A scan by a runner that polls every 10 seconds, and so is live for 90."""
-    with db.conn.transaction():
-        db.execute("set local wake.poll = '10 s'")
-        return db.scan(max_jobs, **options)
+    return db.scan(max_jobs, poll="10 s", **options)
 
 
 def start_runner(pgwake, hint):

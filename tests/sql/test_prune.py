@@ -173,7 +173,7 @@ def test_a_success_that_waits_for_a_locked_row_outlives_its_history(db, clock, p
     [run] = db.scan()
     user = db.connect()
     user.execute("begin; select from wake.jobs for update")
-    db.execute("select wake._succeed(%s, 'done')", run.run_id)
+    db.execute("select wake.succeed(%s, 'done')", run.run_id)
     clock.advance("1 hour")
     db.execute(purge)
     assert job.status == "running"

@@ -68,7 +68,7 @@ def test_a_place_is_held_until_its_run_has_stopped_and_runners_then_hear_of_it(d
     heavy(*"abcdefgh", max_retries=0)
     for edit, ending in [
         ("select %s::bigint", "select wake.finish(%s)"),
-        ("select %s::bigint", "select wake._succeed(%s, null)"),
+        ("select %s::bigint", "select wake.succeed(%s), wake.recover()"),
         ("select wake.cancel(%s::bigint)", "select wake.finish(%s, 'stopped')"),
         ("delete from wake.jobs where id = %s", "select wake.finish(%s, 'stopped')"),
         ("update wake.jobs set queue = 'moved' where id = %s", "select wake.finish(%s, 'boom')"),

@@ -218,20 +218,6 @@ def test_a_runner_may_sleep_until_its_next_job_or_a_lease_expires(db, clock):
     assert db.value("select wake.next_scan_in('{sql}')") == timedelta(seconds=30)
 
 
-def test_an_idle_runners_scan_gives_either_runs_or_the_time_to_sleep(db, clock, member):
-    runner = member("run")
-    assert runner.scan_or_sleep() == timedelta(hours=24)
-    db.insert(schedule="0 9 * * *")
-    mail = db.insert(kind="mail", next_due_at="2027-01-04 07:00Z")
-    assert runner.scan_or_sleep(["sql"]) == timedelta(hours=1)
-
-    with db.conn.transaction():
-        db.execute("select from wake.jobs for update")
-        assert runner.scan_or_sleep() == timedelta(0)
-    assert runner.scan_or_sleep() == [mail.id]
-    assert runner.scan_or_sleep() == timedelta(seconds=30)
-
-
 def test_scans_are_recorded_by_runner(db, clock):
     db.scan(runner="a", kinds=["sql"], queues=["default"])
     clock.advance("5 s")

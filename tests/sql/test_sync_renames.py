@@ -5,7 +5,7 @@ import itertools
 import pytest
 from psycopg import errors
 
-from pgwake.install import schema
+import pgwake as library
 from support.flows import drain, problems, step
 from support.syncing import actions, everything, job, refusal, sync
 
@@ -126,9 +126,9 @@ def test_a_removed_job_leaves_no_names_behind(db):
 
 def test_the_upgrade_learns_the_names_of_the_jobs_that_have_a_source(db):
     db.insert(name="a", schedule="@daily", source="app")
-    [migration] = [file for file in schema.migration_files() if file.stem.endswith("_renames")]
     for _ in range(2):
-        db.conn.execute(migration.read_text())
+        db.execute("delete from wake._yoyo_migration where migration_id ~ '0008'")
+        library.migrate(db.dsn)
     db.execute("update wake.jobs set name = 'z'")
 
     assert actions(sync(db, job("a"))) == {"a": "renamed"}

@@ -111,10 +111,9 @@ class Database:
             self.execute("set local session_replication_role = replica")
             return self.insert(**values)
 
-    def scan(self, max_jobs=10, runner="test", kinds=None, queues=None, lease="30 s", environment=None):
-        return self.rows(
-            "select * from wake.scan(%s, %s, %s, %s, %s, %s)", runner, max_jobs, kinds, queues, lease, environment
-        )
+    def scan(self, max_jobs=10, runner="test", kinds=None, queues=None, lease="30 s", environment=None, poll=None):
+        values = [runner, max_jobs, kinds, queues, lease, environment, *([poll] if poll else [])]
+        return self.rows(f"select * from wake.scan(%s, %s, %s, %s, %s, %s{', poll => %s' if poll else ''})", *values)
 
     def finish(self, run, error=None, output=None):
         return self.value("select wake.finish(%s, %s, %s)", run.run_id, error, output)

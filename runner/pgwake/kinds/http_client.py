@@ -1,6 +1,7 @@
 """What HTTP jobs and `--ping` share: a client, checking a URL, and errors that keep a URL secret."""
 
 import os
+import re
 import socket
 import ssl
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -55,12 +56,12 @@ def new_client(refusal: str) -> httpx.AsyncClient:
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         )
     except OSError as error:
-        names, fix = _set_variables("SSL"), f"{error.strerror}. Correct it, or unset it."
+        names, fix = _set_variables("SSL_CERT_(FILE|DIR)|SSLKEYLOGFILE"), f"{error.strerror}. Correct it, or unset it."
     except (httpx.InvalidURL, ValueError, ImportError):  # its message may quote a proxy's password
-        names = _set_variables("_PROXY")
+        names = _set_variables("(?i)(HTTPS?|ALL|NO)_PROXY")
         fix = "write a proxy as http://host:port, and only host names and single addresses in NO_PROXY."
     raise Error(f"{refusal}: {names} cannot be used: {fix}")
 
 
-def _set_variables(part: str) -> str:
-    return " or ".join(sorted(name for name, value in os.environ.items() if part in name.upper() and value))
+def _set_variables(pattern: str) -> str:
+    return " or ".join(sorted(name for name, value in os.environ.items() if value and re.fullmatch(pattern, name)))

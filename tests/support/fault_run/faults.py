@@ -4,7 +4,7 @@ import signal
 import time
 
 from support.database import eventually
-from support.fault_run.fleet import LEASE
+from support.fault_run.runners import LEASE
 from support.ledger import findings
 from support.sites import reconnect
 
@@ -27,8 +27,8 @@ _AUDIT = {
 
 
 class Faults:
-    def __init__(self, fleet, server, db, chance, work):
-        self._fleet = fleet
+    def __init__(self, runners, server, db, chance, work):
+        self._runners = runners
         self._server = server
         self._db = db
         self._chance = chance
@@ -40,7 +40,7 @@ class Faults:
         runner = self._victim()
         runner.signal(signal.SIGKILL)
         runner.wait()
-        self._fleet.replace(runner)
+        self._runners.replace(runner)
 
     def freeze_a_runner(self):
         runner = self._victim()
@@ -48,9 +48,9 @@ class Faults:
         runner.frozen_until = time.monotonic() + LEASE * self._chance.uniform(1.2, 2)
 
     def stop_a_runner(self):
-        """Only of this version, since the released runner's hand-backs spend a retry. No other fault overlaps it."""
+        """No other fault overlaps it."""
         runner = self._victim(
-            "runner like 'current-%%' and job_name like 'patient-%%' and started_at > wake.now() - interval '0.5 s'",
+            "job_name like 'patient-%%' and started_at > wake.now() - interval '0.5 s'",
             since=self._calm_since,
         )
         self._db.execute(
@@ -59,7 +59,7 @@ class Faults:
         )
         runner.signal(signal.SIGTERM)
         assert runner.wait() == 0, runner.log[-3000:]
-        self._fleet.replace(runner)
+        self._runners.replace(runner)
 
     def terminate_backends(self):
         self._victim()
@@ -94,12 +94,12 @@ class Faults:
         """A runner that holds such a run, so that the fault has something to break. A burst of jobs is under way."""
 
         def at_work():
-            self._fleet.supervise()
+            self._runners.supervise()
             self._work.top_up()
             busy = self._db.column(
                 f"select runner from wake._leases where expires_at > wake.now() and started_at > %s and {run}", since
             )
-            return [each for each in self._fleet.runners if each.name in busy and not each.frozen_until]
+            return [each for each in self._runners.all if each.name in busy and not each.frozen_until]
 
         eventually(at_work, 60)
         self._work.burst()

@@ -55,7 +55,7 @@ class Workload:
                     self._ledger.add(f"{name}-{batch}", count, over=1, **options)
 
     def burst(self):
-        """Jobs of one short statement, all due at once. Those with a retry are enough to be claimed ahead."""
+        """Jobs of one short statement, all due at once."""
         count, retries = self._chance.choice([(10, 0), (30, 0), (120, 0), (400, 1)])
         self._ledger.add(f"tiny-{next(self._batches)}", count, lasting=None, max_retries=retries)
 

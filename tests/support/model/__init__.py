@@ -10,7 +10,7 @@ flows.py      a second model, of flows, queue limits, priorities and keys. It kn
 flow_walk.py  takes random steps in the database and in that model, and compares the two
 
 The model learns only ids from the database. It reads public columns, views and functions alone, and calls
-wake._succeed as a runner does.
+wake.succeed as a runner does.
 
 To add a feature, give `Job` its columns and `COLUMNS` their names, and add its edits. A rule on who may start belongs
 in `Scheduler.ready`, and one on what follows an occurrence in `Scheduler.settle`.

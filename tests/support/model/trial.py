@@ -260,14 +260,14 @@ class Trial:
 
     @step
     def commit(self, deletes_its_job=False):
-        """In read committed, the commit ends the run. In repeatable read, the next report or scan does."""
+        """The commit keeps a report of the success. The next report or scan ends the run."""
         run, self.open_run = self.open_run, None
         job = self.model.job_of(run)
         self.set_clock(self.sql_job, self.now)
         if deletes_its_job:
             self.sql_job.execute("delete from wake.jobs where id = %s", job.id)
         try:
-            self.sql_job.execute(f"select wake._succeed({run.id}, null); commit")
+            self.sql_job.execute(f"select wake.succeed({run.id}); commit")
             committed = True
         except psycopg.Error as error:
             if error.sqlstate not in ("WK002", "40001"):
@@ -286,5 +286,3 @@ class Trial:
             if deletes_its_job:
                 job.events.append("deleted")
                 job.state = "deleted"
-            if self.isolation == "read committed":
-                self.model.end(run, "succeeded")

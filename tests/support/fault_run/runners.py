@@ -1,4 +1,4 @@
-"""Runners under a supervisor: three of this version, and one of the last release."""
+"""Four runners under a supervisor."""
 
 import contextlib
 import io
@@ -17,29 +17,24 @@ _OPTIONS = f"--lease {LEASE} --poll 500ms --grace 50ms --concurrency 12 --allow 
 
 
 class Runner(Process):
-    def __init__(self, pgwake, number, release):
-        """`release` is a checkout of an earlier commit, or None for this version."""
-        self.release = release
-        self.name = f"{'released' if release else 'current'}-{number}"
+    def __init__(self, pgwake, number):
+        self.name = f"runner-{number}"
         self.frozen_until = None
-        env = dict(pgwake.env)
-        if release:
-            env["PYTHONPATH"] = f"{release / 'runner'}:{env['PYTHONPATH']}"
         command = [sys.executable, "-m", "pgwake", "run", "--name", self.name, *_OPTIONS.split()]
-        super().__init__(command, env, pgwake.cwd)
+        super().__init__(command, pgwake.env, pgwake.cwd)
 
 
-class Fleet:
-    def __init__(self, pgwake, db, release):
+class Runners:
+    def __init__(self, pgwake, db):
         self._pgwake = pgwake
         self._db = db
         self._numbers = itertools.count(1)
         self.log = pgwake.cwd / "runners.log"
-        self.runners = [Runner(pgwake, next(self._numbers), each) for each in (None, None, None, release)]
+        self.all = [Runner(pgwake, next(self._numbers)) for _ in range(4)]
 
     def supervise(self):
         """Wakes the frozen runners whose time is up, and replaces those that have exited."""
-        for runner in self.runners:
+        for runner in self.all:
             if runner.frozen_until and time.monotonic() > runner.frozen_until:
                 runner.signal(signal.SIGCONT)
                 runner.frozen_until = None
@@ -50,7 +45,7 @@ class Fleet:
 
     def replace(self, runner):
         self._retire(runner)
-        self.runners[self.runners.index(runner)] = Runner(self._pgwake, next(self._numbers), runner.release)
+        self.all[self.all.index(runner)] = Runner(self._pgwake, next(self._numbers))
 
     def wait_until_whole(self):
         """Until all four are at work, and every run that a fault may have hit has ended."""
@@ -59,18 +54,18 @@ class Fleet:
         def is_whole():
             self.supervise()
             scanned = self._db.column("select runner from wake.runners")
-            return all(runner.name in scanned and not runner.frozen_until for runner in self.runners)
+            return all(runner.name in scanned and not runner.frozen_until for runner in self.all)
 
         eventually(is_whole, 60)
         eventually(lambda: not self._db.column("select 1 from wake._leases where started_at < %s", moment), 60)
 
     def shut_down(self):
-        for runner in self.runners:
+        for runner in self.all:
             runner.signal(signal.SIGTERM)
-        assert [runner.wait(60) for runner in self.runners] == [0] * 4
+        assert [runner.wait(60) for runner in self.all] == [0] * 4
 
     def close(self):
-        for runner in self.runners:
+        for runner in self.all:
             self._retire(runner)
 
     def _retire(self, runner):
