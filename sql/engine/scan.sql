@@ -204,6 +204,20 @@ end
 $$;
 call wake._pin_plans('_scan');
 
+-- The runners of the first two releases called internal routines, and would fail their jobs without them. Only the text
+-- of their scan tells them from a runner that follows the protocol. The first of them prepared that statement.
+create or replace function wake._is_called_by_old_runner() returns boolean
+language plpgsql as $$
+declare
+  query text := current_query();
+begin
+  if starts_with(query, 'execute scan (') then
+    query := (select statement from pg_prepared_statements where name = 'scan');
+  end if;
+  return strpos(query, '''9999-12-30Z'')) * 1000000)::bigint') > 0;
+end
+$$;
+
 create or replace function wake.scan(runner text, max_jobs int default 10, kinds text[] default null,
   queues text[] default null, lease interval default '30 seconds', environment text default null,
   due_by timestamptz default null, poll interval default null, trusted_owners name[] default null)
@@ -211,8 +225,7 @@ returns table (run_id bigint, job_id bigint, name text, kind text, command text,
                attempt int, cause text, timeout interval, owner name)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-  -- Up to migration 0007, pgwake's runner called internal routines, and would fail its jobs without them.
-  if strpos(current_query(), '''9999-12-30Z'')) * 1000000)::bigint') > 0 then
+  if wake._is_called_by_old_runner() then
     raise exception 'this runner is too old for this database, and may claim nothing'
       using errcode = 'object_not_in_prerequisite_state', hint = 'Install the current pgwake, and start it again.';
   end if;

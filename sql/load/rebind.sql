@@ -1,6 +1,6 @@
 -- Moves the grants on each object that this load has put aside, and users' objects that name it, to its successor.
 
-create or replace function wake._replaced_objects()
+create or replace function wake._successors()
 returns table (catalog regclass, id oid, name text, acl aclitem[], successor text, successor_name text)
 language sql stable
 begin atomic
@@ -47,7 +47,7 @@ declare
   statement text := regexp_replace(object.statement, E'\\m_replaced[0-9]+_', '', 'g');
   -- If its successors were there before this load, the object's owner can redefine it beforehand.
   can_wait boolean := not exists (
-    select from pg_depend d join wake._replaced_objects() old on (old.catalog, old.id) = (d.refclassid, d.refobjid)
+    select from pg_depend d join wake._successors() old on (old.catalog, old.id) = (d.refclassid, d.refobjid)
     join wake._objects() new on new.definition = old.successor
     where (d.classid, d.objid) = (_rebind.catalog, _rebind.id)
       and new.id <> all(current_setting('wake.loaded_before')::oid[]));
@@ -80,7 +80,7 @@ declare
   dependent record;
 begin
   for given in
-    select old.successor, acl.* from wake._replaced_objects() old, aclexplode(old.acl) acl
+    select old.successor, acl.* from wake._successors() old, aclexplode(old.acl) acl
     where acl.grantee <> 0 and acl.grantee <> acl.grantor
   loop
     execute format('grant %s on %s to %s %s', given.privilege_type, regexp_replace(given.successor, '^view ', ''),
@@ -90,7 +90,7 @@ begin
   -- pgwake's own obsolete objects are about to be dropped. An internal object stays for as long as a user needs it.
   for dependent in
     select distinct d.classid, d.objid
-    from wake._replaced_objects() old join pg_depend d on (d.refclassid, d.refobjid) = (old.catalog, old.id)
+    from wake._successors() old join pg_depend d on (d.refclassid, d.refobjid) = (old.catalog, old.id)
     where d.deptype = 'n' and not starts_with(old.successor_name, '_')
       and not starts_with((wake._redefinition(d.classid, d.objid)).name, 'wake._')
   loop

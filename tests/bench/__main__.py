@@ -10,6 +10,7 @@ PARTS = {
     part.__name__: part
     for part in (
         races.sql_jobs,
+        races.sql_mixes,
         races.recurring_handlers,
         races.one_offs,
         races.latency,

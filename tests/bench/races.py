@@ -98,6 +98,32 @@ def sql_jobs(bench):
         bench.race(f"{count:,} recurring `select 1` jobs due at once, default settings", "jobs/s", contestants, True)
 
 
+def sql_mixes(bench):
+    """Bursts that are less plain. The second would notice the loss of a job's short wait for its owner's login."""
+
+    def measure(owners=1, max_running=None):
+        with bench.database() as db:
+            names = [f"owner_{number}" for number in range(owners)]
+            for name in set(names) - set(db.column("select rolname from pg_roles")):
+                db.execute(f"create role {name} login")
+            db.execute("select wake.grant_access(unnest(%s::name[]), 'write')", names)
+            db.execute("insert into wake.queues select 'default', %s::int", max_running)
+            with bench.pgwake(db):
+                add = "insert into wake.jobs (command, owner) select 'select 1', 'owner_' || n %% %s"
+                db.execute(f"{add} from generate_series(1, 2000) n", owners)
+                started = time.time()
+                while db.value("select count(*) from wake.history") < 2000:
+                    time.sleep(0.5)
+                return 2000 / (db.value("select max(finished_at) from wake.history").timestamp() - started)
+
+    contestants = {
+        "of one owner": measure,
+        "of four owners": partial(measure, owners=4),
+        "in a queue with max_running = 10": partial(measure, max_running=10),
+    }
+    bench.race("2,000 one-off `select 1` jobs, default settings", "jobs/s", contestants, True)
+
+
 def recurring_handlers(bench):
     def with_pgwake():
         with pgwake_recurring(bench, 10_000, "noop", *HANDLERS) as (db, worker, due):

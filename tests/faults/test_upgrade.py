@@ -171,7 +171,7 @@ def test_an_upgrade_is_refused_while_an_earlier_runner_has_a_sql_job_under_way(o
     released_command(old.dsn_for(team.run)).start("run", "--name", "earlier", *options)
     eventually(lambda: job.status == "running")
 
-    with pytest.raises(psycopg.errors.ObjectInUse, match='(?s)"earlier".*Stop the runners'):
+    with pytest.raises(psycopg.errors.ObjectInUse, match=r'(?s)"earlier".*Stop the runners'):
         upgrade(old)
     old.execute("select pg_advisory_unlock(1)")
     eventually(lambda: job.status == "succeeded")
@@ -238,7 +238,7 @@ def test_of_the_calls_that_wait_for_an_upgrade_only_a_runners_may_have_to_be_mad
         (team.run, "select wake.finish_many('{2}')"),
         (team.run, "select wake.finish_many('{3}', '{boom}')"),
         (team.run, "select wake.next_scan_in()"),
-        (team.run, "select wake.finish(4)"),
+        (team.write, "select wake._succeed(4, 'done')"),
         (team.write, "select wake.cancel('job 5')"),
         (team.write, "select wake.enqueue('select 1', at => '2100-01-01')"),
         (team.write, "select wake.schedule('new', '@daily', 'select 1')"),

@@ -9,7 +9,7 @@ from support.database import eventually
 from support.released import ROOT
 
 MIGRATION = (ROOT / "migrations/pgwake_0006_speed.sql").read_text()
-[BY_HAND] = [line for line in (ROOT / "docs/installing.md").read_text().splitlines() if "history_by_name" in line]
+[BY_HAND] = [line for line in (ROOT / "CHANGELOG.md").read_text().splitlines() if "history_by_name" in line]
 INDEX = """select indexrelid, indisvalid, pg_get_indexdef(indexrelid) as definition from pg_index
            where indexrelid = 'wake.history_by_name'::regclass"""
 

@@ -114,7 +114,8 @@ class Observer:
         self.trial.move_clock(10)
         [run] = db.scan()
         before = db.value("select wake._state(j) from wake.jobs j")
-        db.execute("select wake._undo_claims(array[%s::bigint], null)", run.run_id)
+        db.execute("update wake._leases set runner = wake._work_name(), owner = session_user")
+        assert db.value("select wake._work_release(%s, 'another command')", run.run_id)
         assert db.value("select wake._state(j) from wake.jobs j") == state
         self.seen.add((before, "give back", state))
 

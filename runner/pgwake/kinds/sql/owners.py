@@ -29,7 +29,8 @@ _SHORTAGE = re.compile(
     re.IGNORECASE,
 )
 _MISTAKE = re.compile(
-    r"authentication failed|(wrong|invalid) password|no password supplied|role \".*\" (does not exist|is not permitted to log in)|pg_hba\.conf"
+    r"authentication failed|(wrong|invalid) password|no password supplied|pg_hba\.conf"
+    '|role ".*" (does not exist|is not permitted to log in)'
     "|permission denied for database|no such (user|database)|tenant or user not found",
     re.IGNORECASE,
 )
