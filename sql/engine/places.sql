@@ -23,14 +23,16 @@ $$;
 create or replace function wake._reserved_places(queue text, kinds text[], most int, moment timestamptz) returns int
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
-begin
-  return (select count(*) from wake._front(array(
+declare
+  routes wake._route[] := array(
     select route from unnest(wake._waiting_routes(null, array[queue])) route
     where route.priority is null and route.kind <> all(kinds) and kinds is not null
       and exists (select from wake.runners r
                   where r.last_scan_at > moment - interval '1 minute' and (route.kind = any(r.kinds)) is not false
-                    and (queue = any(r.queues)) is not false and r._only_owner is null)),
-    moment, moment, null, most));
+                    and (queue = any(r.queues)) is not false and r._only_owner is null));
+begin
+  -- With a subquery as its argument, wake._front would be planned anew at each call.
+  return (select count(*) from wake._front(routes, moment, moment, null, most));
 end
 $$;
 

@@ -77,9 +77,9 @@ def test_a_live_run_is_awaited_however_many_runs_and_gaps_come_after_it(db, foll
 
 def test_a_success_that_is_committed_before_it_reaches_history_is_found_once(db, follow):
     before, during = start_run(db), start_run(db)
-    db.execute("select wake._report_success(%s, 'done', left_to_runner => true)", before.run_id)
+    db.execute("select wake.succeed(%s, 'done')", before.run_id)
     poll = follow()
-    db.execute("select wake._report_success(%s, 'done', left_to_runner => true)", during.run_id)
+    db.execute("select wake.succeed(%s, 'done')", during.run_id)
     assert poll() == [during.run_id]
 
     db.execute("select wake.recover(0)")

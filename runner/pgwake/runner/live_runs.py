@@ -49,9 +49,9 @@ class _Held:
 
 class LiveRuns:
     def __init__(
-        self, store: Store, kinds: Mapping[str, Kind], options: Options, log: Log, on_change: Callable[[], None]
+        self, store: Store, kinds: Mapping[str, Kind], options: Options, log: Log, on_change: Callable[[bool], None]
     ) -> None:
-        """`on_change` hears when a worker may have come free, or a run has been reported."""
+        """`on_change` hears when a worker may have come free, and whether a scan could now find something new."""
         self.statuses: Counter[str] = Counter()
         self.stuck = StuckRuns(options, log)
         self.without_a_connection: Callable[[], int] = lambda: 0
@@ -75,6 +75,7 @@ class LiveRuns:
         self._has_reports = asyncio.Event()
         self._has_runs = asyncio.Event()
         self._will_tell = False
+        self._is_worth_a_scan = False
         self._unanswered_since: float | None = None  # when the first heartbeat that has had no answer was sent
         self._is_renewing = False
 
@@ -101,7 +102,7 @@ class LiveRuns:
         """A runner that is otherwise done gives stuck work --grace. Its exit then ends that work."""
         if self._held:
             return len(self._held) == self.stuck.count_older_than(self._options.grace)
-        return not self._is_renewing
+        return not self._is_renewing and not self._will_tell
 
     def add(self, scan: Scan, claimed_at: float, *, need_workers: bool) -> None:
         self._log_events(scan.events)
@@ -211,9 +212,10 @@ class LiveRuns:
         elif held.interrupted is None or outcome.error is None:
             self._to_report.append(held)
             self._has_reports.set()
+            self._tell_of_change(is_worth_a_scan=False)
         else:
             self._to_hand_back.setdefault(held.interrupted, []).append(self._held.pop(held.run.run_id))
-        self._tell_of_change()
+            self._tell_of_change()
 
     def _release(self, ended: list[_Held], statuses: Mapping[int, str]) -> None:
         for held in ended:
@@ -221,16 +223,16 @@ class LiveRuns:
         self._log_ends(ended, statuses)
         self._tell_of_change()
 
-    def _tell_of_change(self) -> None:
+    def _tell_of_change(self, *, is_worth_a_scan: bool = True) -> None:
         """Many runs may end at one moment, so this tells of them all at once."""
-
-        def tell() -> None:
-            self._will_tell = False
-            self._on_change()
-
+        self._is_worth_a_scan |= is_worth_a_scan
         if not self._will_tell:
             self._will_tell = True
-            asyncio.get_running_loop().call_soon(tell)
+            asyncio.get_running_loop().call_soon(self._tell)
+
+    def _tell(self) -> None:
+        is_worth_a_scan, self._is_worth_a_scan, self._will_tell = self._is_worth_a_scan, False, False
+        self._on_change(is_worth_a_scan)
 
     def _log_ends(self, ended: list[_Held], statuses: Mapping[int, str]) -> None:
         """A run with no status was no longer live, or could not be reported."""

@@ -46,9 +46,10 @@ class Loop:
         self._exit_reason: str | None = None
         self._time_is_up = asyncio.Event()
 
-    def wake(self) -> None:
+    def wake(self, for_a_scan: bool = True) -> None:
         """Look again for work, and for workers to run it."""
-        self._news.set()
+        if for_a_scan or not self._is_claiming or self._options.once:
+            self._news.set()
         self._workers.hand_out(self._share)
 
     @property
