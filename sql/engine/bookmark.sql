@@ -16,10 +16,11 @@
 -- Only two things can go unseen: a write that bypasses the triggers, and a run whose job was deleted before the
 -- bookmark knew of the run. For their sake a bookmark expires, and a scan starts afresh.
 
+-- The body names no type and no operator, so it needs no search_path, which would slow each claim ("one_offs").
 create or replace function wake._note_writer() returns trigger
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+language plpgsql as $$
 begin
-  new._written_in := pg_current_xact_id();
+  new._written_in := pg_catalog.pg_current_xact_id();
   return new;
 end
 $$;

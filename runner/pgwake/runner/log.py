@@ -1,7 +1,7 @@
 """The runner's log: one line for each thing that happened, as text or as JSON.
 
 A thread writes it, so that a reader who stops reading cannot stall the jobs. One record holds all the runs of a report,
-because a record for each would slow short jobs by a fifth (the benchmark "one_offs").
+because making a record for each would slow short jobs (the benchmark "one_offs").
 """
 
 import contextlib
