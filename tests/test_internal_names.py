@@ -15,7 +15,7 @@ ALLOWED = {
     "wake._blackouts": "wake.blackouts does not say when a blackout with no end is over.",
     "wake._coming": "wake.upcoming has a row for each start of each job, which is too slow with a million jobs.",
     "wake._first_slots": "wake.next_slots knows nothing of a job's dates, calendars and phase.",
-    "wake._flow_jobs": "Cancelling a pass or a waiting step changes nothing that wake.jobs or wake.flow shows yet.",
+    "wake._pass_steps": "Cancelling a pass or a waiting step changes nothing that wake.jobs or wake.flow shows yet.",
     "wake._has_work_to_cancel": "wake.job_status does not show a held pass, a backfill or a request for later.",
     "wake._in_words": "wake.describe raises for a schedule that bypassed the triggers, which would fail a whole list.",
     "wake._is_live": "wake.runners does not say how long each runner may be silent.",

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
-from urllib.parse import quote
 
 
 class _Live:
@@ -54,14 +53,11 @@ class Run(_Live):
     """
     database: str = "postgres"
     """The database that the job is in. The ids of runs and jobs mean something only there."""
-    _is_one_of_many: bool = field(default=False, repr=False)
+    idempotency_key: str = ""
+    """The same whenever this piece of work is tried, and different for any other."""
 
-    @property
-    def idempotency_key(self) -> str:
-        """The same for every attempt of an occurrence, and different for the job's other occurrences."""
-        key = f"pgwake-{self.job_id}-{self.scheduled_for.astimezone(UTC):%Y%m%dT%H%M%S.%fZ}"
-        # Databases that were set up alike have the same job ids and the same slots.
-        return f"{key}-{quote(self.database, safe='')}" if self._is_one_of_many else key
+    def __post_init__(self) -> None:
+        self.idempotency_key = self.idempotency_key or f"pgwake-{self.job_id}-{self.scheduled_for.timestamp()}"
 
 
 @dataclass(frozen=True, slots=True)

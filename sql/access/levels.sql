@@ -86,11 +86,12 @@ begin
   where pronamespace = 'wake'::regnamespace and pg_has_role(proowner, 'usage') and (
     provolatile <> 'v' or proname = 'now'
     or (rank >= 2 and proname in ('schedule', 'enqueue', 'unschedule', 'pause', 'resume', 'requeue', 'cancel',
-                                  '_waiting_with_key', '_hold_key', '_enqueue_again', 'backfill', 'alert', 'test_alert',
-                                  'sync', '_sync_edits', '_sync_job', '_sync_rename', '_set_commit_checks',
-                                  '_remember_names', 'finish', 'succeed', '_succeed', 'remember_no_transaction',
-                                  'work', '_work_claim', '_work_check_alerts', '_work_hold', '_work_release',
-                                  '_work_on', '_execute', '_restore_session'))
+                                  'retry', 'dismiss', 'backfill', '_requeue_recovery', '_keep_failed_slot',
+                                  '_start_backfill', '_waiting_with_key', '_hold_key', '_enqueue_again', 'alert',
+                                  'test_alert', 'sync', '_sync_edits', '_sync_job', '_sync_rename',
+                                  '_set_commit_checks', '_remember_names', 'finish', 'succeed', '_succeed',
+                                  'remember_no_transaction', 'work', '_work_claim', '_work_check_alerts', '_work_hold',
+                                  '_work_release', '_work_on', '_execute', '_restore_session'))
     or (rank >= 3 and proname in ('scan', 'adopt', 'recover', 'finish_many', 'hand_back', 'heartbeat', 'renew',
                                   'next_scan_in', 'note_waiting', 'delay_retry', 'forbid_retry', 'note_logins',
                                   'hold_deliveries', 'check_alerts')));
@@ -184,8 +185,19 @@ comment on function wake.revoke_access is 'Takes away all of a role''s access to
 -- Grants each role its level again, with whatever this load has added to it.
 create or replace function wake._renew_access(known oid[]) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  grantees text;
 begin
   perform wake._reconcile_access(known);
+  -- An internal routine that changed nothing in an earlier release may do so now.
+  grantees := (select string_agg(role_oid::regrole::text, ', ') from wake._access
+               where role_oid <> (select relowner from pg_class where oid = 'wake.jobs'::regclass));
+  if grantees is not null then
+    execute format('revoke all on routine %s from %s', (
+      select string_agg(oid::regprocedure::text, ', ') from pg_proc
+      where pronamespace = 'wake'::regnamespace and pg_has_role(proowner, 'usage') and provolatile = 'v'
+        and starts_with(proname, '_')), grantees);
+  end if;
   perform wake._grant_level(role_oid, wake._rank(level)) from wake._access;
 end
 $$;

@@ -25,12 +25,14 @@ end
 $$;
 
 -- Call this after the job's row has been written, so that a user's trigger on wake.events sees the change.
-create or replace function wake._scheduler_event(job_id bigint, job_name text, event text, detail text, actor text)
+-- missed has the slots that the job's misfire policy has kept from running, if that is what the event is about.
+create or replace function wake._scheduler_event(job_id bigint, job_name text, event text, detail text, actor text,
+  missed tstzrange default null)
 returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-  insert into wake.events (at, job_id, job_name, event, detail, actor)
-  values (wake.now(), job_id, job_name, event, detail, actor);
+  insert into wake.events (at, job_id, job_name, event, detail, actor, _missed)
+  values (wake.now(), job_id, job_name, event, detail, actor, missed);
   perform wake._tell_runner(job_id, job_name, event, detail);
 end
 $$;

@@ -5,16 +5,6 @@ create or replace function wake._look_again_at(moment timestamptz) returns times
 language sql stable
 return moment + interval '60 seconds';
 
--- Jobs that need a time, and steps that need linking. The condition is that of the index jobs_unscheduled.
-create or replace view wake._unscheduled as
-select j.id, j.created_at, wake._aside_until(j.id) as aside_until,
-       j.after is not null as is_step, j.xmin as version
-from wake.jobs j
-where case when j.after is not null then j._linked_as is distinct from hash_array(j.after)
-           else isfinite(j.next_due_at) is not true and j.enabled and (j.status = 'pending' or j.status = 'running')
-                and j.schedule is distinct from '@manual'
-                and (j.next_due_at is null and j._ended_for = coalesce(j.ends_at, 'infinity')) is not true end;
-
 -- Rows that need another look at a time: their schedule did not parse, or a blackout will have made them skip a slot.
 -- The expression and the condition are those of the index jobs_to_look_at.
 create or replace view wake._to_look_at as
@@ -45,7 +35,7 @@ begin
       job.next_due_at := wake._look_again_at(moment);
     end if;
   end if;
-  perform wake._write_slot(job);
+  perform wake._write_job(job);
 
   is_adopted := isfinite(before.next_due_at) is not true or job._schedule_error is null;
   if is_adopted then
@@ -58,6 +48,38 @@ begin
     perform wake._scheduler_event(job.id, job.name, 'invalid_schedule', job._schedule_error, actor);
   end if;
   return is_adopted;
+end
+$$;
+
+-- A copy of wake.jobs alone, made past the triggers, has steps that look linked but have no links. All of them do,
+-- so it is enough to ask the oldest and the newest.
+create or replace function wake._steps_lack_links() returns boolean
+language plpgsql as $$
+begin
+  return exists (
+    select from ((select id, wake._is_linked(j) as is_linked from wake.jobs j
+                  where after is not null and status = 'pending' order by id limit 1)
+                 union all
+                 (select id, wake._is_linked(j) from wake.jobs j
+                  where after is not null and status = 'pending' order by id desc limit 1)) step
+    where is_linked and (select true from wake._flow_jobs n where n.job_id = step.id) is null);
+end
+$$;
+
+-- Makes those steps ones that adoption will link. The mark is not NULL, or a trigger would link them all at once.
+create or replace function wake._unlink_copied_steps() returns void
+language plpgsql set enable_seqscan = on as $$
+declare
+  outer_mark text := wake._begin_own_write();
+begin
+  update wake.jobs set _linked_as = ~hash_array(after)
+  where id = any(array(select j.id from wake.jobs j
+                       where j.after is not null and wake._is_linked(j)
+                         and (select true from wake._flow_jobs n where n.job_id = j.id) is null
+                       for no key update skip locked));
+  outer_mark := wake._end_own_write(outer_mark);
+exception when others or assert_failure then
+  null;  -- a user's trigger has refused that, so wake.problems goes on listing them
 end
 $$;
 
@@ -104,12 +126,8 @@ begin
   perform wake._record_skips(job_ids, moment, actor);
   return adopted + wake._adopt_steps(job_ids, actor);
 exception when others or assert_failure then
-  if cardinality(job_ids) = 1 then
-    perform wake._set_job_aside(job_ids[1], sqlstate, sqlerrm);
-    return 0;
-  end if;
-  return wake._adopt_jobs(wake._first_half(job_ids), moment, actor)
-       + wake._adopt_jobs(wake._second_half(job_ids), moment, actor);
+  return (select coalesce(sum(wake._adopt_jobs(half, moment, actor)), 0)
+          from wake._halves(job_ids, job_ids[1], sqlstate, sqlerrm) half);
 end
 $$;
 
@@ -136,6 +154,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   perform wake._check_count(max_jobs, 'max_jobs', 100000);
   set constraints all immediate;
+  perform wake._unlink_copied_steps() where wake._steps_lack_links();
   return wake._adopt(max_jobs, wake._caller());
 end
 $$;

@@ -5,7 +5,7 @@
 -- A scan that has walked that far leaves a bookmark in a setting of its session, and later scans resume from there:
 --
 --   routes       each route on which a job waits, with the position of the first job that a scan could take
---   passed       the positions of jobs before those, which are held, set aside or locked. Each scan looks at them again.
+--   passed       the positions of jobs before those, which are held, set aside or locked. Each scan tries them again.
 --                Of the jobs that one transaction has locked, the first stands for all
 --   run_ids      the runs that have not been settled
 --   seen_below   the bookmark knows of the writes of all transactions before this one...
@@ -16,11 +16,10 @@
 -- Only two things can go unseen: a write that bypasses the triggers, and a run whose job was deleted before the
 -- bookmark knew of the run. For their sake a bookmark expires, and a scan starts afresh.
 
--- The body names no type and no operator, so it needs no search_path, which would slow each claim ("one_offs").
 create or replace function wake._note_writer() returns trigger
-language plpgsql as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-  new._written_in := pg_catalog.pg_current_xact_id();
+  new._written_in := pg_current_xact_id();
   return new;
 end
 $$;
@@ -78,19 +77,10 @@ language plpgsql as $$
 declare
   address tid;
 begin
-  if route.priority is null then
-    select w.execute_at, w.id, w.is_held or (w.aside_until > moment) is true, w.locker, w.address
-    into since, id, is_held_up, locker, address from wake._waiting w
-    where w.kind = route.kind and w.queue = route.queue and w.execute_at is not null
-      and wake._is_in_first_lane_from(route, w.execute_at, w.id) and w.locker <> all(lockers)
-    order by w.execute_at, w.id limit 1;
-  else
-    select w.due_at, w.id, w.is_held or (w.aside_until > moment) is true, w.locker, w.address
-    into since, id, is_held_up, locker, address from wake._waiting w
-    where w.kind = route.kind and w.queue = route.queue and w.priority = route.priority
-      and wake._is_in_second_lane_from(route, w.due_at, w.id) and w.locker <> all(lockers)
-    order by w.due_at, w.id limit 1;
-  end if;
+  select w.since, w.id, w.is_held or (w.aside_until > moment) is true, w.locker, w.address
+  into since, id, is_held_up, locker, address from wake._lanes w
+  where wake._is_on(route, w.lane, w.kind, w.queue, w.priority, w.since, w.id) and w.locker <> all(lockers)
+  order by w.since, w.id limit 1;
 
   if is_held_up is not false or since > moment or locker = '0' then
     locker := null;

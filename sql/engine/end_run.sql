@@ -43,7 +43,7 @@ language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 begin
   return coalesce(
-    (select j._cancelled from wake.jobs j where j.id = job_id and j._run_id is not distinct from run_id),
+    (select j._phase = 'stopping' from wake.jobs j where j.id = job_id and j._run_id is not distinct from run_id),
     case when deleted_it_earlier or run_id::text is not distinct from current_setting('wake.deleted_run', true)
               or exists (select from wake._results r where r.run_id = run_id and r.status = 'succeeded')
          then false end);
@@ -98,12 +98,12 @@ begin
       wake._clip((report).output) as output, (report).handed_back, (report).rolled_back,
       case when (report).finished_at is not null and (report).status = 'succeeded' then 'succeeded'  -- committed
            else wake._run_status((report).status, moment - l.started_at >= l.timeout,
-                                 coalesce(job._cancelled, wake._was_cancelled(l.job_id, l.run_id, l.outlives_job)))
+                                 coalesce(job.is_stopping, wake._was_cancelled(l.job_id, l.run_id, l.outlives_job)))
       end as status
     from deleted l
-    left join lateral (select j.ctid, j._cancelled from wake.jobs j
-                       where j.id = l.job_id and j._run_id is not distinct from l.run_id offset 0) job (address)
-      on true),
+    left join lateral (select j.ctid, j._phase = 'stopping' from wake.jobs j
+                       where j.id = l.job_id and j._run_id is not distinct from l.run_id offset 0)
+      job (address, is_stopping) on true),
   recorded as (
     insert into wake.history (id, job_id, scheduled_for, started_at, finished_at, attempt, status, cause, runner,
                               owner, job_name, output, error)
@@ -179,18 +179,21 @@ $$;
 create or replace function wake._end_batch(reports wake._results[], reporter text, actor text, wait boolean)
 returns wake._results[]
 language plpgsql as $$
+declare
+  job_id bigint;
 begin
   return wake._end_runs(reports, reporter, actor, wait);
 exception when others or assert_failure then
-  if cardinality(reports) > 1 then
-    return wake._end_batch(wake._first_half(reports), reporter, actor, wait)
-        || wake._end_batch(wake._second_half(reports), reporter, actor, wait);
+  if cardinality(reports) = 1 then
+    select l.job_id into job_id from wake._leases l
+    where l.run_id = reports[1].run_id and wake._may_report(reporter, l.owner);
+    if not found then
+      raise;
+    end if;
+    perform wake._keep_report(reports[1], reporter);
   end if;
-  perform wake._keep_report(reports[1], reporter), wake._set_job_aside(l.job_id, sqlstate, sqlerrm)
-  from wake._leases l where l.run_id = reports[1].run_id and wake._may_report(reporter, l.owner);
-  if not found then
-    raise;
-  end if;
-  return reports;
+  return coalesce(nullif(array(select ended from wake._halves(reports, job_id, sqlstate, sqlerrm) half,
+                               unnest(wake._end_batch(half, reporter, actor, wait)) ended), '{}'),
+                  case when job_id is not null then reports end);
 end
 $$;

@@ -15,6 +15,11 @@ select id, updated_at, ctid as address from wake.jobs j
 where next_due_at is null and name is null and schedule is null and status <> 'pending' and status <> 'running'
   and (select true from wake._alerts a where a.delivery_id = j.id) is null;
 
+-- A key stays while work that was enqueued with it waits in a paused job.
+create or replace view wake._unused_keys as
+select k.used_on, k.ctid as address from wake._keys k
+where k.paused_job is null or (select not j.enabled from wake.jobs j where j.id = k.paused_job) is not true;
+
 -- Lets the runs that were kept as these jobs' latest expire. Returns whether there were any.
 create or replace function wake._release_kept_runs(job_ids bigint[]) returns boolean
 language plpgsql set lock_timeout = '1ms' as $$
@@ -79,9 +84,15 @@ begin
   if exists (select from wake._flow_links l where l.parent_id = any(flow_ids)
              and (select not wake._is_finished(j.status) from wake.jobs j where j.id = l.step_id)) then
     raise exception 'a parent stays until its steps have ended';
+  elsif exists (select from wake._pass_steps s,
+                lateral (select * from wake._pass_links where step_id = s.job_id offset 0) l
+                where s.job_id = any(flow_ids) and s.outcome = 'skipped' and l.outcome <> 'succeeded'
+                  and (select true from wake.jobs parent where parent.id = l.parent_id)) then
+    raise exception 'a skipped step stays while a requeue of its parent could reopen it';
   end if;
   insert into wake._flow_work (job_id) select unnest(flow_ids);  -- the next scan clears up after them
   delete from wake._no_transaction where job_id = any(job_ids);
+  delete from wake._unfinished where job_id = any(job_ids);
   perform wake._release_kept_runs(job_ids);
 end
 $$;
@@ -217,7 +228,7 @@ begin
          (select true from wake.events where at < cutoff order by at limit 1) as events,
          (select true from wake._set_aside where until < moment - interval '24 hours'
           order by until limit 1) as entries,
-         (select true from wake._keys where used_on < yesterday order by used_on limit 1) as keys
+         (select true from wake._unused_keys where used_on < yesterday order by used_on limit 1) as keys
   into old;
 
   if old.jobs then
@@ -236,7 +247,8 @@ begin
   end if;
   if old.keys then
     delete from wake._keys where ctid = any(array(
-      select ctid from wake._keys where used_on < yesterday order by used_on limit batch for update skip locked));
+      select address from wake._unused_keys where used_on < yesterday
+      order by used_on limit batch for update skip locked));
   end if;
 end
 $$;

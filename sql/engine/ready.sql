@@ -21,11 +21,12 @@ create or replace function wake._next_start(job wake.jobs) returns timestamptz
 language sql immutable parallel safe
 return least(job.execute_at, wake._due_at(job));
 
--- Why a job that is ready would run now.
-create or replace function wake._cause(job wake.jobs, moment timestamptz) returns text
+-- Why a job that is ready would run now. This is the cause that its run will have.
+create or replace function wake._next_cause(job wake.jobs, moment timestamptz) returns text
 language sql immutable parallel safe
-return case when job.execute_at <= moment then case when job._recovering then 'recovery' else 'requeue' end
-            when job._retry_at is not null then 'retry'
+return case when job._phase = 'recovering' then 'recovery'
+            when job.execute_at <= moment or job._phase = 'requeued' then 'requeue'
+            when job._phase = 'retrying' then 'retry'
             when job.after is not null then 'after'
             when job._backfill_left > 0 and (wake._own_time(job) <= moment) is not true then 'backfill'
             else 'schedule' end;
@@ -39,7 +40,7 @@ return case when job.kind = 'sql' and job.timeout is null and not job._needs_run
 create or replace function wake._is_held(job wake.jobs) returns boolean
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
-  return job._held_by_pass or not wake._is_linked(job)
+  return wake._waits_for_steps(job) or not wake._is_linked(job)
       or (job.dedupe_key is not null and wake._key_holder(job) is not null);
 end
 $$;
@@ -59,18 +60,6 @@ create or replace function wake._highest_id() returns bigint
 language sql immutable
 return 9223372036854775807;
 
--- Whether a job stands at or after a route's position. With no position, a route starts at the front of its lane.
-create or replace function wake._is_in_first_lane_from(route wake._route, execute_at timestamptz, id bigint)
-returns boolean
-language sql immutable
-return (execute_at, id) >= (coalesce(route.since, '-infinity'), coalesce(route.since_id, -wake._highest_id() - 1));
-
--- A job that is due at -infinity is not in the second lane. It waits to be adopted.
-create or replace function wake._is_in_second_lane_from(route wake._route, due_at timestamptz, id bigint)
-returns boolean
-language sql immutable
-return (due_at, id) >= (coalesce(route.since, '-infinity'), coalesce(route.since_id, wake._highest_id()));
-
 -- Whether a scan for these kinds and queues may take a job. Alerts are never handed out.
 create or replace function wake._is_for_scan_of(kinds text[], queues text[], kind text, queue text) returns boolean
 language sql immutable
@@ -81,17 +70,38 @@ return kind <> 'wake.alert' and (kinds is null or kind = any(kinds)) and (queues
 -- key, or they are steps that have not been linked yet.
 create or replace view wake._waiting as
 select j.id, j.kind, j.queue, j.execute_at, wake._due_at(j) as due_at, j.ctid as address, j.xmin as version,
-       j.owner, j.created_at, j.last_executed_at, j._recovering, wake._worker(j) is not null as runs_in_server,
+       j.owner, j.created_at, j.last_executed_at, j._phase is not distinct from 'recovering' as is_recovery,
+       wake._worker(j) is not null as runs_in_server,
        -- The first query runs only once, and usually spares the second for every row.
        case when (select true from wake._set_aside order by job_id limit 1)
             then (select s.until from wake._set_aside s where s.job_id = j.id and s.job_version = j.xmin)
        end as aside_until,
        j.priority, j.after is not null or j._backfill_left > 0 as follows_on,
-       case when j._held_by_pass or j.after is not null or j.dedupe_key is not null
+       case when wake._waits_for_steps(j) or j.after is not null or j.dedupe_key is not null
             then wake._is_held(j) else false end as is_held,
        j.xmax as locker
 from wake.jobs j
 where j.enabled and j.status = 'pending' and j._run_id is null;
+
+-- Each job's places in the lanes. Within a lane's kind, queue and priority, jobs start in the order (since, id).
+-- Each ORDER BY chooses an index.
+create or replace view wake._lanes as
+(select 1 as lane, wake._first_lane() as rank, w.execute_at as since, w.* from wake._waiting w
+ where w.execute_at is not null order by w.execute_at, w.id)
+union all
+(select 2, -w.priority::bigint, w.due_at, w.* from wake._waiting w order by w.due_at, w.id);
+
+-- Whether a place lies on a route, at or after the route's position. With no position, a route starts at the front.
+-- A job that is due at -infinity is not in the second lane. It waits to be adopted.
+create or replace function wake._is_on(route wake._route, lane int, kind text, queue text, priority int,
+  since timestamptz, id bigint)
+returns boolean
+language sql immutable
+return kind = route.kind and queue = route.queue
+   and case lane when 1 then route.priority is null else priority = route.priority end
+   and (since, id) >= (coalesce(route.since, '-infinity'),
+                       coalesce(route.since_id, case lane when 1 then -wake._highest_id() - 1
+                                                         else wake._highest_id() end));
 
 -- A route is a stretch of a lane index: a kind, a queue and a priority. The first lane has the priority NULL.
 -- A route may be narrowed to one job, with only_id, and until then says how far to read. A bookmark gives it a position
@@ -153,7 +163,7 @@ language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   job wake.jobs := (select j from wake.jobs j where j.id = job_id);
 begin
-  return case wake._cause(job, moment)
+  return case wake._next_cause(job, moment)
            when 'after' then job.created_at <= due_by
            when 'backfill' then (select b.asked_at <= due_by from wake._backfills b where b.job_id = job.id) end;
 end
@@ -173,24 +183,17 @@ begin atomic
   select job.*
   from unnest(routes) route,
   lateral (
-    (select wake._first_lane(), w.execute_at, w.id, w.address, w.version from wake._waiting w
-     where route.priority is null and w.kind = route.kind and w.queue = route.queue
-       and wake._is_in_first_lane_from(route, w.execute_at, w.id)
-       and w.execute_at <= least(greatest(moment, due_by), route.until) and (w.id = route.only_id) is not false
-       and (w.execute_at <= due_by or w._recovering
-            or (w.created_at <= due_by and (w.last_executed_at >= due_by) is not true))
-       and (only_owner is null or (w.owner = only_owner and w.runs_in_server))
-       and (w.aside_until > moment) is not true and not w.is_held
-     order by w.execute_at, w.id limit depth)
-    union all
-    (select -w.priority::bigint, w.due_at, w.id, w.address, w.version from wake._waiting w
-     where w.kind = route.kind and w.queue = route.queue and w.priority = route.priority
-       and wake._is_in_second_lane_from(route, w.due_at, w.id)
-       and w.due_at <= greatest(moment, due_by) and (w.execute_at <= moment) is not true
-       and (w.due_at <= due_by or (w.follows_on and wake._belongs_to_sweep(w.id, moment, due_by)))
-       and (only_owner is null or (w.owner = only_owner and w.runs_in_server))
-       and (w.aside_until > moment) is not true and not w.is_held
-     order by w.due_at, w.id limit depth)) job;
+    select w.rank, w.since, w.id, w.address, w.version from wake._lanes w
+    where wake._is_on(route, w.lane, w.kind, w.queue, w.priority, w.since, w.id)
+      and w.since <= least(greatest(moment, due_by), route.until) and (w.id = route.only_id) is not false
+      and case w.lane
+            when 1 then w.since <= due_by or w.is_recovery
+                        or (w.created_at <= due_by and (w.last_executed_at >= due_by) is not true)
+            else (w.execute_at <= moment) is not true
+                 and (w.since <= due_by or (w.follows_on and wake._belongs_to_sweep(w.id, moment, due_by))) end
+      and (only_owner is null or (w.owner = only_owner and w.runs_in_server))
+      and (w.aside_until > moment) is not true and not w.is_held
+    order by w.since, w.id limit depth) job;
 end;
 
 -- The jobs that are ready on these routes, in the order in which they start. A depth of NULL lists them all.

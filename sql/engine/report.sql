@@ -33,7 +33,7 @@ begin
   from unnest(run_ids) run (id)
   left join lateral (
     -- If the job is gone, its run is cancelled, unless the run itself deleted it.
-    select coalesce((select not j._cancelled from wake.jobs j
+    select coalesce((select j._phase <> 'stopping' from wake.jobs j
                      where j.id = l.job_id and j._run_id is not distinct from l.run_id), l.outlives_job)
            and (moment - l.started_at >= l.timeout) is not true as may_continue
     from wake._leases l where l.run_id = run.id offset 0) live on true;

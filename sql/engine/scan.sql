@@ -17,7 +17,7 @@ $$;
 -- is cheaper than entering each. run_ids are those of a bookmark, or NULL.
 create or replace function wake._pending_chores(runner_key text, run_ids bigint[], moment timestamptz,
   out environment text, out cutoff timestamptz, out adopt boolean, out recover boolean, out first_result bigint,
-  out follow boolean, out note_scan boolean)
+  out follow boolean, out note_scan boolean, out steps_lack_links boolean)
 language plpgsql as $$
 declare
   noted_at timestamptz;
@@ -36,6 +36,8 @@ begin
   if run_ids is not null then
     select * into recover, first_result from wake._chores_for_runs(run_ids, moment);
     return;
+  elsif note_scan or noted_at = moment then
+    steps_lack_links := wake._steps_lack_links();
   end if;
   select (select true from wake._leases where expires_at <= moment order by expires_at limit 1)
            -- Looking for a running job with no lease reads all running jobs. With many, once a second is enough.
@@ -51,7 +53,7 @@ $$;
 create or replace function wake._scan(runner text, max_jobs int, kinds text[], queues text[], lease interval,
   environment text, due_by timestamptz, poll interval, trusted_owners name[], only_owner text)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
-               attempt int, cause text, timeout interval, owner name)
+               attempt int, cause text, timeout interval, owner name, idempotency_key text)
 language plpgsql as $$
 declare
   moment timestamptz := wake.now();
@@ -76,6 +78,7 @@ declare
   released boolean := false;
   -- Passing each run through a check is slow, so that is done only if it could find something.
   may_refuse boolean := (kinds && '{shell,http}') is not false or getdatabaseencoding() <> 'UTF8';
+  owners name[];
   barred_owners name[];
   refusal text;
   refused wake._results[];
@@ -88,6 +91,10 @@ begin
   end if;
   set constraints all immediate;
 
+  if chores.steps_lack_links then
+    perform wake._unlink_copied_steps();
+    chores.adopt := true;
+  end if;
   if chores.adopt then
     perform wake._adopt(100, runner);
   end if;
@@ -140,17 +147,20 @@ begin
         released := wake._release_kept_runs(job_ids) or released;
       end if;
 
-      foreach owner in array picked.owners loop
-        if not wake.may_write(owner) then
-          barred_owners := barred_owners || owner;
+      owners := picked.owners;
+      while owners <> '{}' loop
+        if not wake.may_write(owners[1]) then
+          barred_owners := barred_owners || owners[1];
         end if;
+        owners := array_remove(owners, owners[1]);
       end loop;
 
       if not may_refuse and barred_owners is null then
         return query select * from wake._claim(addresses, runner, lease, lanes.limited, moment);
         get diagnostics claimed = row_count;
       else
-        for run_id, job_id, name, kind, command, args, scheduled_for, attempt, cause, timeout, owner, refusal in
+        for run_id, job_id, name, kind, command, args, scheduled_for, attempt, cause, timeout, owner, idempotency_key,
+            refusal in
           select c.*, coalesce(
             -- A SQL job finds that out on its own connection, where it cannot record a success.
             case when c.owner = any(barred_owners) and c.kind <> 'sql' then wake._owner_refusal(c.owner) end,
@@ -222,7 +232,7 @@ create or replace function wake.scan(runner text, max_jobs int default 10, kinds
   queues text[] default null, lease interval default '30 seconds', environment text default null,
   due_by timestamptz default null, poll interval default null, trusted_owners name[] default null)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
-               attempt int, cause text, timeout interval, owner name)
+               attempt int, cause text, timeout interval, owner name, idempotency_key text)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   if wake._is_called_by_old_runner() then

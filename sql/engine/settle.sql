@@ -9,10 +9,10 @@ language sql immutable
 return wake._recurs(job) or job._again or job.execute_at is not null;
 
 -- How an occurrence ends, given the status of its last run.
-create or replace function wake._ending(run_status text, was_cancelled boolean) returns text
+create or replace function wake._ending(run_status text, job wake.jobs) returns text
 language sql immutable
 return case when run_status = 'succeeded' then 'succeeded'
-            when run_status = 'cancelled' or was_cancelled then 'cancelled' else 'failed' end;
+            when run_status = 'cancelled' or job._phase = 'stopping' then 'cancelled' else 'failed' end;
 
 -- Whether a job's row points to this run. As one test, it gives the planner no index to prefer to the row's address.
 create or replace function wake._is_run_of(job wake.jobs, job_id bigint, run_id bigint) returns boolean
@@ -39,22 +39,32 @@ declare
 begin
   with closed as (
     update wake.jobs j
-    set status = case when wake._runs_again(j) then 'pending' else wake._ending(result.status, j._cancelled) end,
-        next_due_at = case when j.schedule is not null or j._again then j.next_due_at else j.execute_at end,
+    set status = case when wake._runs_again(j) then 'pending' else wake._ending(result.status, j) end,
+        next_due_at = case when j.schedule is not null or j._again then j.next_due_at
+                           when not wake._recurs(j) then j.execute_at end,
         retries = case when wake._runs_again(j) or result.status = 'succeeded' then 0 else j.retries end,
         last_executed_at = case when result.status = 'lost' then j.last_executed_at else result.started_at end,
         last_succeeded_at = case when result.status = 'succeeded' then result.finished_at else j.last_succeeded_at end,
-        last_error = result.error,
+        last_error = case when result.status <> 'succeeded' or j.last_error is not null or j._cause = 'retry'
+                          then wake._note_ending(j, wake._ending(result.status, j), result.error) end,
         _hand_backs = case when result.status = 'succeeded' then 0 else j._hand_backs + result.handed_back::int end,
-        _run_id = null, _occurrence = null, _retry_at = null, _recovering = false, _cancelled = false, _again = false,
-        _held_by_pass = wake._is_root(j), updated_at = moment
+        -- If a one-off's request is withdrawn, it is to end as it would have now.
+        _request = case when j.execute_at is not null then
+          row(j.execute_at, case when not (wake._recurs(j) or j._again) then wake._ending(result.status, j) end, null,
+              null, null, false, false)::wake._request end,
+        -- A root's occurrence stays open until its pass is over.
+        _phase = case when wake._is_root(j) and j._phase is not null then 'in_pass' end,
+        _occurrence = case when wake._is_root(j) then j._occurrence end,
+        _backfill_left = case when wake._is_root(j) or j._phase is null then j._backfill_left
+                              else wake._backfill_left_after(j) end,
+        _run_id = null, _key = null, _retry_at = null, _again = false, updated_at = moment
     from unnest(results) result
     where j.ctid = result.job_address and wake._is_run_of(j, result.job_id, result.run_id)
     returning j.id, j._flow is not null as is_in_flow, j.dedupe_key is not null as has_key, result.status,
-              not j._held_by_pass and (j.execute_at is not null or (j.schedule is null and j.next_due_at is not null))
-                as is_asked_for)
+              j.execute_at is not null or (j.schedule is null and j.next_due_at is not null) as is_asked_for)
   select count(*), bool_or(is_asked_for or has_key), array_agg(id) filter (where is_in_flow),
-         array_agg(case when not is_asked_for then wake._ending(status, false) end) filter (where is_in_flow)
+         array_agg(case when status in ('succeeded', 'cancelled') then status else 'failed' end)
+           filter (where is_in_flow)
   into settled, more_to_do, flow_ids, endings from closed;
   outer_mark := wake._end_own_write(outer_mark);
   if flow_ids is not null then
@@ -74,9 +84,9 @@ return make_interval(secs => greatest(0, least(date_part('epoch', retry_delay), 
                                             3600)));
 
 -- The one place that decides what follows a run that did not succeed. If there is to be another attempt, this says
--- when. If the occurrence is given up, it says why. After a cancel, or if a request takes over, it says neither.
+-- when, and in which phase the job waits. If the occurrence is given up, it says why. After a cancel, it says neither.
 create or replace function wake._after_failure(job wake.jobs, result wake._results, moment timestamptz,
-  out retry_at timestamptz, out is_recovery boolean, out spends_retry boolean, out gave_up text)
+  out retry_at timestamptz, out phase text, out spends_retry boolean, out gave_up text)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   terms wake._retry_terms := (select t from wake._retry_terms t where t.run_id = result.run_id and t.job_id = job.id);
@@ -84,10 +94,9 @@ declare
   -- With max_retries = 0, work that may have had effects is never repeated.
   at_most_once boolean := job.max_retries = 0 and not result.rolled_back;
 begin
-  is_recovery := result.status in ('lost', 'timed_out');
   spends_retry := not result.handed_back or at_most_once or job._hand_backs >= wake._free_hand_backs();
 
-  if result.status = 'cancelled' or job._cancelled then
+  if result.status = 'cancelled' or job._phase = 'stopping' then
     return;
   elsif result.handed_back and at_most_once then
     gave_up := 'the run was interrupted and may have had effects, and max_retries is 0';
@@ -95,14 +104,17 @@ begin
     gave_up := format('no retries are left after attempt %s', wake._attempt(job));
   elsif terms.forbidden_because is not null then
     gave_up := terms.forbidden_because;
-  elsif is_recovery then
+  elsif result.status in ('lost', 'timed_out') then
     retry_at := moment;
-  elsif job.execute_at <= after_delay and not job._in_backfill then
-    return;
+    phase := 'recovering';
+  elsif job.execute_at <= after_delay and job._cause is distinct from 'backfill' then
+    retry_at := after_delay;
+    phase := 'requeued';  -- a request takes the place of the retry
   elsif wake._slot_overtakes(job, after_delay) then
     gave_up := 'the next slot comes before the retry';
   else
     retry_at := after_delay;
+    phase := 'retrying';
   end if;
 end
 $$;
@@ -115,9 +127,7 @@ declare
   batch record;
 begin
   with decided as materialized (
-    select wake._at_address(reported, address) as result, (job).id, (job).name, (job)._flow, decision.*,
-           case when (job)._in_backfill and decision.retry_at is null
-                then wake._note_backfill((job).id, (job)._occurrence, succeeded => false) end::text as noted
+    select wake._at_address(reported, address) as result, (job).id, (job).name, (job)._flow, decision.*
     from unnest(results) reported,
     lateral (select j, j.ctid from wake.jobs j
              where j.id = reported.job_id and j._run_id is not distinct from reported.run_id
@@ -125,12 +135,20 @@ begin
     wake._after_failure(job, reported, moment) decision),
   kept_open as (
     update wake.jobs j
-    set status = 'pending', retries = j.retries + decision.spends_retry::int, last_error = (decision.result).error,
+    set status = 'pending', last_error = (decision.result).error,
+        retries = case when decision.phase = 'requeued' then 0 else j.retries + decision.spends_retry::int end,
         last_executed_at = case when (decision.result).status = 'lost' then j.last_executed_at
                                 else (decision.result).started_at end,
-        execute_at = least(j.execute_at, case when decision.is_recovery then decision.retry_at end),
-        _held_requeue = j.execute_at, _retry_at = decision.retry_at, _recovering = decision.is_recovery,
-        _hand_backs = j._hand_backs + (decision.result).handed_back::int, _run_id = null, updated_at = moment
+        execute_at = least(j.execute_at, case when decision.phase = 'recovering' then decision.retry_at end),
+        _request = case when decision.phase <> 'requeued' then wake._plain_request(j.execute_at)
+                        else row(j.execute_at, null, 'retrying', decision.retry_at, j.retries + 1, false,
+                                 false)::wake._request end,
+        _retry_at = case when decision.phase = 'requeued' then j.execute_at else decision.retry_at end,
+        -- A job that was only marked as running has no occurrence yet.
+        _occurrence = coalesce(j._occurrence, least(j.execute_at, moment)),
+        _cause = case when j._phase is null then 'schedule' else j._cause end,
+        _phase = decision.phase, _hand_backs = j._hand_backs + (decision.result).handed_back::int, _run_id = null,
+        updated_at = moment
     from decided decision
     where j.id = any(array[decision.id]) and decision.retry_at is not null
     returning j.id)
@@ -138,8 +156,8 @@ begin
          array_agg(result) filter (where retry_at is null) as over,
          array_agg(id) filter (where retry_at is not null and _flow is not null) as flow_ids,
          array_agg(row(null, null, id, name, case when gave_up is null then 'recovered' else 'gave_up' end,
-                       coalesce(gave_up, (result).error), actor)::wake.events)
-           filter (where gave_up is not null or (is_recovery and retry_at is not null)) as events
+                       coalesce(gave_up, (result).error), actor, null)::wake.events)
+           filter (where gave_up is not null or phase = 'recovering') as events
   into batch from decided;
   outer_mark := wake._end_own_write(outer_mark);
 
@@ -198,12 +216,8 @@ begin
   return case when cardinality(failures) = 0 then 0 else wake._settle_failures(failures, moment, actor) end
        + case when cardinality(successes) = 0 then 0 else wake._settle_successes(successes, moment) end;
 exception when others or assert_failure then
-  if cardinality(results) = 1 then
-    perform wake._set_job_aside(results[1].job_id, sqlstate, sqlerrm);
-    return 0;
-  end if;
-  return wake._settle_free_jobs(wake._first_half(results), moment, actor)
-       + wake._settle_free_jobs(wake._second_half(results), moment, actor);
+  return (select coalesce(sum(wake._settle_free_jobs(half, moment, actor)), 0)
+          from wake._halves(results, results[1].job_id, sqlstate, sqlerrm) half);
 end
 $$;
 

@@ -1,24 +1,6 @@
 -- What blackouts do to jobs. A job's next_due_at jumps over them at once. Its "skipped" events are written only when
 -- a blocked slot has passed, at _skips_at, since a blackout may be deleted before then.
 
--- Stores the slot of a job whose row is locked.
-create or replace function wake._write_slot(job wake.jobs) returns void
-language plpgsql as $$
-declare
-  outer_mark text := wake._begin_own_write();
-begin
-  update wake.jobs
-  set (next_due_at, _delay, _passed_over, _skips_at, _ended_for, _schedule_error, execute_at, updated_at)
-    = (job.next_due_at, job._delay, job._passed_over, job._skips_at, job._ended_for, job._schedule_error,
-       job.execute_at, job.updated_at)
-  where id = job.id;
-  if not found then
-    perform wake._write_was_skipped();
-  end if;
-  outer_mark := wake._end_own_write(outer_mark);
-end
-$$;
-
 -- Gives a job one event for each blackout that has blocked a slot by now, and returns when the next one will.
 create or replace function wake._announce_skips(job wake.jobs, moment timestamptz, actor text) returns timestamptz
 language plpgsql as $$
@@ -77,7 +59,7 @@ begin
     exception when invalid_parameter_value then
       job._skips_at := null;  -- its schedule was broken past the triggers, which wake.problems reports
     end;
-    perform wake._write_slot(job);
+    perform wake._write_job(job);
   end loop;
 end
 $$;
@@ -153,7 +135,7 @@ begin
     replanned := wake._replanned(job, case when job._skips_at = job._passed_over then moment else wake.now() end);
     replanned.updated_at := case when replanned.next_due_at is distinct from job.next_due_at then moment
                                  else job.updated_at end;
-    perform wake._write_slot(replanned), wake._wake_runners();
+    perform wake._write_job(replanned), wake._wake_runners();
   end loop;
   return null;
 end

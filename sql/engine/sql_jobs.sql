@@ -50,3 +50,10 @@ end
 $$;
 comment on function wake.needs_no_transaction is
   'For runners: whether the server is known to refuse this command of this job in a transaction.';
+
+-- The command needs no transaction, commits, or uses an enum's new value.
+create or replace function wake.refusal_codes() returns text[]
+language sql immutable
+return '{25001,2D000,55P04}'::text[];
+comment on function wake.refusal_codes is
+  'For runners: the SQLSTATEs with which the server refuses a command only because it is in a transaction.';

@@ -11,7 +11,7 @@ return '{paused,triggers_disabled,sequence_behind,broken_flow,invalid_schedule,u
 -- The codes that an alert can tell of.
 create or replace function wake._news_codes() returns text[]
 language sql immutable
-return wake._problem_codes() || '{gave_up,skipped}'::text[];
+return wake._problem_codes() || '{gave_up,skipped,missed}'::text[];
 
 create or replace function wake._alert_codes(alert wake.jobs) returns text[]
 language sql stable

@@ -1,9 +1,14 @@
 -- A backfill runs a job's past slots, one at a time. wake._backfills lists them, and the job's _backfill_left counts
--- those that have yet to start. While that is above zero, the job stands in the second lane.
+-- those that have yet to end. While that is above zero, the job stands in the second lane.
 
-create or replace function wake._is_backfilling(job wake.jobs) returns boolean
+create or replace function wake._is_in_backfill_slot(job wake.jobs) returns boolean
 language sql immutable parallel safe
-return (job._backfill_left > 0 or (job._in_backfill and (job._occurrence is not null or job._held_by_pass))) is true;
+return (job._cause = 'backfill' and job._phase is not null) is true;
+
+-- A slot is spent when its occurrence closes.
+create or replace function wake._backfill_left_after(job wake.jobs) returns int
+language sql immutable parallel safe
+return case when job._cause = 'backfill' then nullif(job._backfill_left - 1, 0) else job._backfill_left end;
 
 -- The slot to start next. NULL if a copy of the job came without its list.
 create or replace function wake._backfill_slot(job_id bigint, slots_left int) returns timestamptz
@@ -48,9 +53,10 @@ begin
 end
 $$;
 
--- wake.backfill has written this range to the job's column _backfill.
-create or replace function wake._edit_backfill(job wake.jobs, asked tstzrange, moment timestamptz) returns wake.jobs
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+-- The job with a backfill of these times. It takes over the slots among them that have come and not run yet.
+create or replace function wake._with_backfill(job wake.jobs, since timestamptz, until timestamptz, moment timestamptz)
+returns wake.jobs
+language plpgsql as $$
 declare
   slots timestamptz[];
 begin
@@ -66,19 +72,22 @@ begin
   elsif not job.enabled then
     raise exception 'job % is disabled, so its backfill would not run', wake._label(job)
       using errcode = 'object_not_in_prerequisite_state', hint = format('First select wake.resume(%s).', job.id);
-  elsif wake._is_backfilling(job) then
+  elsif job._backfill_left > 0 then
     raise exception 'a backfill of job % is under way', wake._label(job)
       using errcode = 'object_not_in_prerequisite_state',
             hint = format('Let it end, or drop what is left of it: select wake.cancel(%s);', job.id);
   end if;
 
   perform wake._slot_after(job.schedule, job.timezone, moment, null);
-  if isempty(asked) then
-    return job;
-  end if;
-  perform wake._check_time(lower(asked), 'since');
-  slots := wake._past_slots(job, lower(asked), least(upper(asked), moment, job.next_due_at));
+  slots := case when since < until then wake._past_slots(job, since, least(until, moment)) end;
   if slots <> '{}' then
+    if job.next_due_at between since and slots[cardinality(slots)] then
+      job := wake._with_slot(job, slots[cardinality(slots)], job.next_due_at, moment);
+    elsif job.next_due_at < since and job.misfire = 'all' then
+      raise exception 'job % has yet to run all its slots from %, so these would run twice', wake._label(job),
+        wake._utc(job.next_due_at)
+        using errcode = 'object_not_in_prerequisite_state', hint = 'Start a runner, or backfill from that time on.';
+    end if;
     insert into wake._backfills values (job.id, slots, moment)
     on conflict (job_id) do update
     set slots = excluded.slots, asked_at = excluded.asked_at, dropped = 0, failed = '{}';
@@ -93,36 +102,27 @@ begin
 end
 $$;
 
--- Notes how a slot has ended. A success needs no note, unless it is that of a whole pass.
-create or replace function wake._note_backfill(job_id bigint, slot timestamptz, succeeded boolean) returns void
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+-- Notes how the job's open occurrence, or its whole pass, has ended, if that is a slot of its latest backfill.
+create or replace function wake._note_backfill(job wake.jobs, succeeded boolean) returns void
+language plpgsql as $$
 begin
   update wake._backfills b
-  set failed = array_remove(b.failed, slot) || case when not succeeded then array[slot] end, ended_at = wake.now()
-  where b.job_id = _note_backfill.job_id;
+  set failed = array_remove(b.failed, job._occurrence) || case when not succeeded then array[job._occurrence] end,
+      ended_at = wake.now()
+  where b.job_id = job.id and (job._cause = 'backfill' or job._occurrence = any(b.failed));
 end
 $$;
 
--- The misfire_grace of a live slot, plus the time that it has waited behind the backfill.
-create or replace function wake._grace_after_backfill(job wake.jobs) returns interval
-language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+-- Drops the slots that have yet to start.
+create or replace function wake._drop_backfill(job wake.jobs) returns wake.jobs
+language plpgsql as $$
 declare
-  free_since timestamptz := greatest((select b.ended_at from wake._backfills b where b.job_id = job.id),
-                                     nullif(job.last_succeeded_at, 'infinity'), wake._slot_start(job));
+  open int := wake._is_in_backfill_slot(job)::int;
 begin
-  return wake._elapsed(job.misfire_grace) + (free_since - wake._slot_start(job));
-end
-$$;
-
--- Drops the slots that had yet to start before this edit.
-create or replace function wake._drop_backfill(job wake.jobs, old wake.jobs) returns wake.jobs
-language plpgsql set search_path = pg_catalog, pg_temp as $$
-begin
-  update wake._backfills set dropped = dropped + coalesce(old._backfill_left, 0) where job_id = job.id;
-  if old._in_backfill and wake._state(old) in ('retrying', 'recovering') then
-    perform wake._note_backfill(job.id, old._occurrence, succeeded => false);
+  if job._backfill_left > open then
+    update wake._backfills set dropped = dropped + job._backfill_left - open where job_id = job.id;
+    job._backfill_left := nullif(open, 0);
   end if;
-  job._backfill_left := null;
   return job;
 end
 $$;

@@ -3,34 +3,14 @@
 --
 -- Only the installer may call the volatile ones, and the triggers have pinned the search_path for them.
 
--- Forgets a waiting retry or recovery, and keeps a request. A live run is left alone: its result settles the job.
--- A backfill loses no slot by this: that slot will start again.
-create or replace function wake._drop_occurrence(job wake.jobs) returns wake.jobs
-language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
+-- No edit starts work by accident. So one that would leave a job with no reason to run, which used to be its schedule
+-- or its parents, is refused.
+create or replace function wake._refuse_without_a_time(job wake.jobs, what_it_loses text) returns void
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
-  if wake._state(job) not in ('running', 'stopping') then
-    if job._in_backfill and job._occurrence is not null then
-      job._backfill_left := coalesce(job._backfill_left, 0) + 1;
-    end if;
-    job.execute_at := wake._request(job);
-    job.retries := 0;
-    job._occurrence := null;
-    job._retry_at := null;
-    job._recovering := false;
-    job._hand_backs := 0;
-    job._again := false;
-  end if;
-  return job;
-end
-$$;
-
--- Makes a request for a run at this time, or withdraws the request if the time is NULL.
-create or replace function wake._with_request(job wake.jobs, at timestamptz) returns wake.jobs
-language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
-begin
-  job._held_requeue := at;
-  job.execute_at := at;
-  return job;
+  perform wake._refuse(format('without %s, job %s would have no time to run', what_it_loses, wake._label(job)),
+    format('In the same statement, give it a schedule, ''@manual'' or a next_due_at. Or else use wake.cancel(%s), '
+           'wake.pause(%1$s) or wake.unschedule(%1$s).', job.id));
 end
 $$;
 
@@ -38,97 +18,104 @@ $$;
 create or replace function wake._edit_status(job wake.jobs, old wake.jobs, moment timestamptz) returns wake.jobs
 language plpgsql as $$
 declare
-  drops_backfill boolean := wake._is_finished(job.status);
+  ending constant text := job.status;
+  written_request constant timestamptz := nullif(job.execute_at, old.execute_at);
 begin
   if job.status = 'running' then
     -- It has no lease, so the next scan will recover it. Until then, it waits for no attempt.
-    job := wake._with_request(job, wake._request(job));
-    job._retry_at := null;
-    job._recovering := false;
-    job._hand_backs := case when job._occurrence is null then 0 else job._hand_backs end;
+    job.execute_at := coalesce(written_request, wake._requested_for(job));
+    job._request := wake._plain_request(job.execute_at);
+    job._phase := case when job._retry_at is not null then 'retrying' else job._phase end;
+    job._hand_backs := case when job._phase is null then 0 else job._hand_backs end;
     return job;
   elsif job.status in ('succeeded', 'failed') and wake._recurs(job) then
     perform wake._refuse(format('a recurring job cannot have status "%s"', job.status),
       'Use wake.pause to stop its schedule, or wake.cancel to stop its run.');
   end if;
 
-  if job.status <> 'pending' then
-    perform wake._user_event(job, 'changed', job.status);
-    job := wake._with_request(job, null);
-    job._again := false;
-    if not wake._recurs(job) then
-      job.next_due_at := job._occurrence;  -- forget a new time that it was given during the run
-    else
-      job.status := 'pending';
-      job.next_due_at := case when job.after is null then job.next_due_at end;
-      job._cancelled := job._flow is not null;  -- a cancel concerns the pass, even if this job has no live run
-    end if;
-  elsif job.execute_at is distinct from old.execute_at and job.execute_at is not null then
-    job := wake._with_request(job, job.execute_at);
-  else
-    job := wake._with_request(job, least(job.execute_at, moment));
-  end if;
-
   if old._run_id is not null then
     job.status := 'running';
-    job._cancelled := true;
+    job._phase := 'stopping';
   end if;
-  job := wake._drop_occurrence(job);
-  return case when drops_backfill and job._backfill_left > 0 then wake._drop_backfill(job, old) else job end;
+  if ending = 'pending' then
+    return wake._requested(job, old, coalesce(written_request, least(job.execute_at, moment)));
+  end if;
+
+  perform wake._user_event(job, 'changed', ending);
+  job._request := null;
+  job.execute_at := null;
+  job._again := false;
+  if not wake._recurs(job) then
+    job.next_due_at := job._occurrence;  -- forget a new time that it was given during the run
+  elsif old._run_id is null then
+    job.status := 'pending';
+  end if;
+  job.next_due_at := case when job.after is null or not wake._recurs(job) then job.next_due_at end;
+  if ending = 'succeeded' then
+    perform wake._accept_failures(job.id);
+  end if;
+  return wake._drop_occurrence(wake._drop_backfill(job), ending);
 end
 $$;
 
--- The user wrote execute_at. A time is a request, which replaces a waiting retry or recovery. NULL withdraws the
--- request, and drops a waiting recovery too.
-create or replace function wake._edit_request(job wake.jobs) returns wake.jobs
+-- What the job has left unfinished is not to be tried again, so a requeue is new work.
+create or replace function wake._accept_failures(job_id bigint) returns void
 language plpgsql as $$
 begin
-  job := wake._with_request(job, job.execute_at);
-  if job.execute_at is not null then
-    perform wake._user_event(job, 'requeued', 'for ' || wake._utc(job.execute_at));
-    if wake._is_finished(job.status) then
-      job.status := 'pending';
-    end if;
-  elsif not job._recovering then
-    return job;
-  end if;
-  return wake._drop_occurrence(job);
+  update wake._unfinished u set is_current = false, key = null
+  where u.job_id = _accept_failures.job_id and u.is_current;
 end
 $$;
 
 -- A job that loses its schedule keeps nothing that came from it.
-create or replace function wake._without_slots(job wake.jobs, old wake.jobs) returns wake.jobs
+create or replace function wake._without_slots(job wake.jobs) returns wake.jobs
 language plpgsql as $$
 begin
   job._delay := null;
   job._passed_over := null;
   job._skips_at := null;
   job._ended_for := null;
-  job._in_backfill := false;
-  return case when job._backfill_left > 0 then wake._drop_backfill(job, old) else job end;
+  job._again := false;
+  job := wake._drop_backfill(job);
+  job._cause := case when job._cause = 'backfill' then 'schedule' else job._cause end;
+  job._backfill_left := null;
+  return job;
 end
 $$;
 
 -- time_written says whether the user gave it a new next_due_at.
 create or replace function wake._edit_one_off(job wake.jobs, old wake.jobs, time_written boolean, moment timestamptz)
 returns wake.jobs
-language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+language plpgsql as $$
+declare
+  request wake._request := job._request;
+  -- What has given the job its turn so far, if this edit takes that away.
+  lost text := case when old.id is null then null
+                    when time_written and job.next_due_at is not null then null
+                    when old.schedule is not null then 'its schedule'
+                    when old.after is not null and job.after is null and (wake._recurs(old) or old.next_due_at is null)
+                      then 'its parents'
+                    when time_written and job._phase is null and job.status = 'pending' then 'its next_due_at' end;
 begin
   job._schedule_error := null;
-  if old.schedule is not null and not time_written then
-    job.next_due_at := null;  -- that was a slot of the schedule that it no longer has
+  if lost is not null then
+    if wake._requested_for(job) is null and not wake._is_finished(job.status) then
+      perform wake._refuse_without_a_time(job, lost);
+    end if;
+    job.next_due_at := null;
   elsif time_written and job.next_due_at is null then
     job._again := false;
   elsif time_written and job.status = old.status then
     case wake._state(job)
       when 'finished' then
         job.status := 'pending';
-        job := wake._drop_occurrence(job);
+        job := wake._drop_occurrence(job, 'cancelled');
       when 'retrying' then
         job._retry_at := job.next_due_at;
         job._again := false;
       when 'waiting' then
-        null;
+        job._again := job._phase is not null;
+        job._request := case when job._phase is null then wake._plain_request(job.execute_at) else job._request end;
       else
         job._again := true;
     end case;
@@ -136,15 +123,19 @@ begin
 
   if wake._is_finished(job.status) then
     job.next_due_at := null;
-  elsif job.next_due_at is null and (old.next_due_at is not null or job.status is distinct from old.status
-                                      or (old.after is not null and job.after is null) or old.schedule is not null) then
+  elsif job.next_due_at is null and (time_written or lost is not null or job.status is distinct from old.status) then
     job.next_due_at := coalesce(job._occurrence, job.execute_at, moment);
+    if job.execute_at is not null and job._phase is null then
+      request.at := job.execute_at;
+      request.is_only_time := true;
+      job._request := request;
+    end if;
   end if;
 
   -- The user says that it has already run.
   if job.last_executed_at is distinct from old.last_executed_at and job.last_executed_at >= job.next_due_at
      and job.status = 'pending' and job.execute_at is null then
-    job := wake._drop_occurrence(job);
+    job := wake._drop_occurrence(job, 'succeeded');
     job.status := 'succeeded';
     job.next_due_at := null;
   end if;
@@ -158,8 +149,8 @@ declare
   is_rescheduled boolean := (job.schedule, job.timezone) is distinct from (old.schedule, old.timezone);
   resumed boolean := job.enabled and not old.enabled;
   first_slot timestamptz;
+  gave_up text;
 begin
-  job._again := false;
   if is_rescheduled then
     first_slot := wake._slot_after(job.schedule, job.timezone, moment, null);
   end if;
@@ -167,27 +158,34 @@ begin
     job.next_due_at := coalesce(job.next_due_at, first_slot);  -- this spares bulk inserts a second search
   else
     job := wake._edit_slot(job, old, moment);
+    perform wake._note_dropped_slot(job, old, moment);
   end if;
   if is_rescheduled and wake._is_finished(job.status) then
     job.status := 'pending';
-    job := wake._drop_occurrence(job);
+    job := wake._drop_occurrence(job, 'cancelled');
   end if;
 
   -- The user says that the pending slot has already run.
   if job.last_executed_at is distinct from old.last_executed_at and job.last_executed_at >= job.next_due_at then
     job := wake._with_slot(job, job.last_executed_at, job.next_due_at, moment);
   end if;
+  if job._phase is null then
+    return job;
+  end if;
 
-  -- A pause builds no backlog. But a short one, made to mend the cause of a failure, keeps the retry.
-  if resumed and wake._state(job) in ('retrying', 'recovering') and not job._in_backfill
-     and coalesce(job._retry_at, job.execute_at) <= moment
-     and ((old.schedule is not null and wake._slot_start(old) <= moment)
-          or coalesce(job._retry_at, job.execute_at) < moment - interval '24 hours') then
-    perform wake._user_event(job, 'gave_up', 'the job was paused for too long to try that occurrence again');
-    job := wake._drop_occurrence(job);
-  elsif wake._state(job) = 'retrying' and wake._slot_overtakes(job, job._retry_at) then
-    perform wake._user_event(job, 'gave_up', 'the next slot now comes before the retry');
-    job := wake._drop_occurrence(job);
+  job._again := job._run_id is not null and (job._again or job.next_due_at is distinct from old.next_due_at);
+  gave_up := case
+    when wake._is_running(job) or job._cause = 'backfill' then null
+    -- A pause builds no backlog. But a short one, made to mend the cause of a failure, keeps the retry.
+    when resumed and job._phase <> 'requeued' and job._retry_at <= moment
+         and ((old.schedule is not null and wake._slot_start(old) <= moment)
+              or job._retry_at < moment - interval '24 hours')
+      then 'the job was paused for too long to try that occurrence again'
+    when (job._phase = 'retrying' or (job._phase = 'requeued' and job._retry_at > moment))
+         and wake._slot_overtakes(job, job._retry_at) then 'the next slot now comes before the retry' end;
+  if gave_up is not null then
+    perform wake._user_event(job, 'gave_up', gave_up);
+    job := wake._drop_occurrence(job, 'failed');
   end if;
   return job;
 end

@@ -5,19 +5,19 @@
 
 create or replace function wake._has_started(job wake.jobs) returns boolean
 language sql immutable parallel safe
-return job.status = 'running' or (job.status = 'pending' and job._occurrence is not null);
+return job.status = 'running' or (job.status = 'pending' and job._phase is not null);
 
 -- A job that has started also counts if it has been asked to run again.
 create or replace function wake._is_yet_to_start(job wake.jobs) returns boolean
 language sql immutable parallel safe
 return not wake._is_finished(job.status)
-   and (not wake._has_started(job) or job._again or wake._request(job) is not null);
+   and (not wake._has_started(job) or job._again or wake._requested_for(job) is not null);
 
 -- The unfinished jobs with a key. The condition is that of the index jobs_by_key.
-create or replace function wake._jobs_with_key(owner name, dedupe_key text) returns setof wake.jobs
+create or replace function wake._jobs_with_key(owner name, dedupe_key text) returns table (id bigint, other wake.jobs)
 language sql stable
 begin atomic
-  select * from wake.jobs j
+  select j.id, j from wake.jobs j
   where j.dedupe_key = _jobs_with_key.dedupe_key and j.owner = _jobs_with_key.owner
     and (j.status = 'pending' or j.status = 'running');
 end;
@@ -26,19 +26,21 @@ end;
 create or replace function wake._key_holder(job wake.jobs) returns bigint
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
-  return (select other.id from wake._jobs_with_key(job.owner, job.dedupe_key) other
-          where (not wake._has_started(other), other.id) < (not wake._has_started(job), job.id)
-             or (other.status = 'running' and other.id <> job.id)
+  return (select id from wake._jobs_with_key(job.owner, job.dedupe_key)
+          where (not wake._has_started(other), id) < (not wake._has_started(job), job.id)
+             or ((other).status = 'running' and id <> job.id)
           limit 1);
 end
 $$;
 
 -- Holds a key until the transaction ends. It writes the row, so that a transaction with an older snapshot gets 40001.
-create or replace function wake._hold_key(owner name, dedupe_key text) returns void
+-- Once is enough for a transaction. The row also tells wake.problems if the work has met a job that is paused.
+create or replace function wake._hold_key(owner name, dedupe_key text, paused_job bigint default null) returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-  insert into wake._keys values (owner, dedupe_key, (wake.now() at time zone 'UTC')::date)
-  on conflict on constraint _keys_pkey do update set used_on = excluded.used_on;
+  insert into wake._keys as k values (owner, dedupe_key, (wake.now() at time zone 'UTC')::date, paused_job)
+  on conflict on constraint _keys_pkey do update set used_on = excluded.used_on, paused_job = excluded.paused_job
+  where k.xmin <> pg_current_xact_id()::xid or excluded.paused_job is not null;
 end
 $$;
 
@@ -66,7 +68,7 @@ begin
     return;
   end if;
   perform wake._hold_key(job.owner, job.dedupe_key);
-  for other in select * from wake._jobs_with_key(job.owner, job.dedupe_key) o where o.id <> job.id loop
+  for other in select (o.other).* from wake._jobs_with_key(job.owner, job.dedupe_key) o where o.id <> job.id loop
     perform wake._refuse_other_route(other, job.kind, job.queue);
     if wake._is_yet_to_start(job) and wake._is_yet_to_start(other) then
       perform wake._refuse(
@@ -96,6 +98,9 @@ begin
   where j.dedupe_key = dedupe_key collate "default" and j.owner = owner  -- wake._job_id explains the collation
     and (j.status = 'pending' or j.status = 'running') and wake._is_yet_to_start(j)
   limit 1 for no key update;
+  if not job.enabled then
+    perform wake._hold_key(owner, dedupe_key, job.id);
+  end if;
   return job;
 end
 $$;

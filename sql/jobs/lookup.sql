@@ -32,3 +32,9 @@ begin
   return coalesce((select wake._label(j) from wake.jobs j where j.id = job_id), job_id::text);
 end
 $$;
+
+-- The jobs that a list names, so that two lists can be compared. An entry that names none stands for itself.
+create or replace function wake._ids_of(entries text[]) returns text[]
+language sql stable
+return array(select distinct coalesce(wake._job_id(entry, missing_ok => true)::text, entry) collate "C"
+             from unnest(entries) entry order by 1);

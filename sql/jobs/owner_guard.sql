@@ -3,10 +3,15 @@
 -- The installer could disable any trigger, so it may pause, reschedule or delete every job. But even the installer
 -- cannot choose what runs as another role.
 
--- In a trigger's function: whether the write is one of the engine's own. jobs/triggers.sql explains the mark.
-create or replace function wake._fired_by_the_engine() returns boolean
+create or replace function wake._may_edit_all(role text) returns boolean
 language sql stable
-return (current_setting('wake.engine', true) = (pg_trigger_depth() - 1)::text and wake._is_installer()) is true;
+return has_table_privilege(role::name, 'wake.jobs'::regclass, 'trigger with grant option')
+    or wake._is_member(role, (select pg_get_userbyid(relowner) from pg_class where oid = 'wake.jobs'::regclass));
+
+-- Whether a role may pause, reschedule and delete this owner's jobs, if it may write to wake.jobs at all.
+create or replace function wake._may_change(owner name, role text default current_user) returns boolean
+language sql stable
+return wake._is_member(role, owner) or wake._may_edit_all(role);
 
 -- This runs as the writer, since it has to know who that is.
 create or replace function wake._guard_owner() returns trigger
@@ -20,10 +25,9 @@ begin
     return coalesce(new, old);
   end if;
 
-  is_installer := wake._is_installer()
-    or wake._is_member(current_user, (select pg_get_userbyid(relowner) from pg_class where oid = tg_relid));
+  is_installer := wake._may_edit_all(current_user);
   foreach owner in array array_remove(array[
-    case when not is_installer then old.owner end,
+    case when not wake._may_change(old.owner) then old.owner end,
     case when not is_installer or tg_op = 'INSERT'
            or (new.owner, new.kind, new.command, new.args) is distinct from (old.owner, old.kind, old.command, old.args)
          then new.owner end], null)
@@ -45,5 +49,20 @@ begin
     end if;
   end loop;
   return coalesce(new, old);
+end
+$$;
+
+-- For a function that edits a job with the installer's rights. It returns the job, locked, if the caller may edit it.
+create or replace function wake._lock_for_caller(job_id bigint) returns wake.jobs
+language plpgsql as $$
+declare
+  job wake.jobs;
+begin
+  select * into job from wake.jobs j where j.id = job_id for no key update;
+  if not (found and wake._may_change(job.owner, wake._caller())) then
+    raise exception 'permission denied for job %', job_id
+      using errcode = 'insufficient_privilege', hint = 'Connect as the owner of that job.';
+  end if;
+  return job;
 end
 $$;

@@ -1,25 +1,16 @@
 -- What an edit does to the row of a step, which is a job with parents in its column "after".
--- What it does to the rest of the flow is in engine/flows/edits.sql.
+-- What it does to the rest of the flow is in flows/edits.sql.
 
--- Whether a step's links in wake._flow_links are those that its column "after" asks for.
-create or replace function wake._is_linked(job wake.jobs) returns boolean
-language sql immutable parallel safe
-return job.after is null or job._linked_as is not distinct from hash_array(job.after);
-
-create or replace function wake._is_root(job wake.jobs) returns boolean
-language sql immutable parallel safe
-return job._flow is not distinct from 'recurring' and job.after is null;
-
--- Whether a step has neither a time nor a run.
+-- Whether a step has neither a time nor an open occurrence.
 create or replace function wake._is_idle(job wake.jobs) returns boolean
 language sql immutable parallel safe
-return wake._state(job) = 'waiting' and job.next_due_at is null and job.execute_at is null;
+return job.status = 'pending' and job._phase is null and job.next_due_at is null and job.execute_at is null;
 
 -- A step with no time, no request and no waiting attempt. A live run is left to end.
 create or replace function wake._without_a_time(job wake.jobs) returns wake.jobs
-language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
+language plpgsql as $$
 begin
-  job := wake._with_request(wake._drop_occurrence(job), null);
+  job := wake._without_request(wake._drop_occurrence(job, 'cancelled'));
   job.next_due_at := null;
   job._again := false;
   return job;
@@ -54,7 +45,7 @@ $$;
 
 create or replace function wake._edit_step(job wake.jobs, old wake.jobs, time_written boolean, moment timestamptz)
 returns wake.jobs
-language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+language plpgsql as $$
 begin
   job._schedule_error := null;
   if time_written and coalesce(job.next_due_at, case when old.id is null then job.execute_at end) is not null
@@ -63,6 +54,8 @@ begin
       'A step runs when its parents have ended. Give the time to the first job of the flow.');
   elsif old.after is null then
     return wake._without_a_time(job);
+  elsif wake._is_idle(old) and job.status = 'running' then
+    perform wake._refuse_early_start(job, 'its parents have not made it due');
   elsif job._flow = 'recurring' then
     job.next_due_at := case when time_written then old.next_due_at else job.next_due_at end;
     return job;
@@ -76,19 +69,42 @@ begin
 end
 $$;
 
+-- A step of no parents has no failure to wait for. That is what a fan-in comes to if its list turns out to be empty.
+create or replace function wake._skipped_at_once(job wake.jobs) returns wake.jobs
+language plpgsql as $$
+begin
+  perform wake._user_event(job, 'skipped', 'it runs only after a failure, and it has no parents');
+  job.status := 'cancelled';
+  return job;
+end
+$$;
+
+-- A root that is copied in mid-pass stays in that pass, until flows/follow.sql has told its steps that it is lost.
+create or replace function wake._copied_in_mid_pass(root wake.jobs, slot timestamptz) returns wake.jobs
+language plpgsql as $$
+begin
+  insert into wake._flow_work (job_id) values (root.id);
+  root._phase := 'in_pass';
+  root._cause := 'schedule';
+  root._occurrence := slot;
+  return root;
+end
+$$;
+
 -- Keeps the flow's hidden columns right after an edit. A step whose parents or owner have changed is linked afresh.
 create or replace function wake._edit_flow_columns(job wake.jobs, old wake.jobs) returns wake.jobs
-language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
   if job.after is distinct from old.after or job.owner <> old.owner then
     job._linked_as := null;
   end if;
   if (job.after is null, job.schedule is null) <> (old.after is null, old.schedule is null) then
     job._flow := null;
-    job._pass_at := null;
-    job._held_by_pass := false;
-  elsif wake._is_root(job) and old._occurrence is not null and job._occurrence is null then
-    job._held_by_pass := true;  -- the edit has ended its occurrence, but the pass has steps left
+    job := case when wake._waits_for_steps(job) then wake._closed(job) else job end;
+  elsif wake._waits_for_steps(job) and job.status = 'running' and old.status <> 'running' then
+    raise exception 'job % cannot be marked as running while its pass is under way', wake._label(job)
+      using errcode = 'object_not_in_prerequisite_state',
+            hint = format('To run it again: select wake.requeue(%s);', job.id);
   end if;
   return job;
 end

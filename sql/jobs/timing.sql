@@ -90,6 +90,63 @@ begin
 end
 $$;
 
+-- The first slot that has come under the job's old schedule, and that its new one names too. NULL if there is none.
+create or replace function wake._slot_of_both(job wake.jobs, old wake.jobs, moment timestamptz) returns timestamptz
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  an_instant constant interval := interval '1 microsecond';
+  slot timestamptz := case when old.schedule is not null and old._schedule_error is null then old.next_due_at end;
+  named timestamptz;
+begin
+  for step in 1..1000 loop
+    exit when (slot <= moment and isfinite(slot)) is not true;
+    -- An interval that replaces another keeps in step with it.
+    named := wake._slot_after(job.schedule, job.timezone, slot - an_instant, coalesce(
+      job.starts_at, case when wake._period(wake._normalise(old.schedule), old.schedule) is not null then slot end));
+    if named = slot then
+      return slot;
+    end if;
+    slot := wake._slot_after(old.schedule, old.timezone, named - an_instant, slot);
+  end loop;
+  return null;
+exception when data_exception then
+  return null;
+end
+$$;
+
+-- No slot vanishes in silence. If one had come, and the edit has moved the job past it, this leaves an event.
+create or replace function wake._note_dropped_slot(job wake.jobs, old wake.jobs, moment timestamptz) returns void
+language plpgsql as $$
+begin
+  if old.schedule is not null and old._schedule_error is null and old.next_due_at <= moment
+     and isfinite(old.next_due_at) and old.kind <> 'wake.alert'
+     and (job.schedule is null or (least(job.next_due_at, job._skips_at) <= old.next_due_at) is not true) then
+    perform wake._user_event(job, 'skipped', format(
+      case when job.enabled and not old.enabled then 'the job was paused for its slots from %s on'
+           else 'an edit dropped the slot at %s, which was due' end, wake._utc(old.next_due_at)));
+  end if;
+end
+$$;
+
+-- The job at the end of a pause. Of the slots that have come, it keeps those that are not older than misfire_grace.
+create or replace function wake._resumed(job wake.jobs, moment timestamptz) returns wake.jobs
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  known timestamptz := least(job._passed_over, job.next_due_at);
+  kept timestamptz;
+begin
+  begin
+    kept := case when job._schedule_error is null and isfinite(job.next_due_at) then (wake._slot_starting_after(
+      wake._timing_of(job), moment - wake._elapsed(job.misfire_grace) - interval '1 microsecond',
+      job.next_due_at)).at end;
+  exception when data_exception then
+    kept := null;
+  end;
+  return case when kept <= moment then wake._with_slot(job, '-infinity', kept, moment)
+              else wake._with_slot(job, moment, known, moment) end;
+end
+$$;
+
 -- What an edit does to the pending slot of a job that has a schedule.
 create or replace function wake._edit_slot(job wake.jobs, old wake.jobs, moment timestamptz) returns wake.jobs
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
@@ -100,7 +157,9 @@ begin
   if (job.schedule, job.timezone) is distinct from (old.schedule, old.timezone) then
     job._schedule_error := null;
     job._skips_at := null;
-    return wake._with_slot(job, case when written is null then moment else '-infinity' end, written, moment);
+    written := case when time_written then written else wake._slot_of_both(job, old, moment) end;
+    job := wake._with_slot(job, case when written is null then moment else '-infinity' end, written, moment);
+    return case when job.enabled and not old.enabled and not time_written then wake._resumed(job, moment) else job end;
   elsif written is not null then
     return case when job._schedule_error is null then wake._with_slot(job, '-infinity', written, moment) else job end;
   elsif time_written then
@@ -110,7 +169,7 @@ begin
   if job.enabled and not old.enabled then
     job._skips_at := null;  -- it was paused, so no blackout has made it skip anything
     if (wake._slot_start(job) > moment) is not true then
-      job := wake._with_slot(job, moment, least(job._passed_over, job.next_due_at), moment);
+      job := wake._resumed(job, moment);
     end if;
   elsif (job.starts_at, job.ends_at, job.skip_during, job.spread, job.name) is not distinct from
         (old.starts_at, old.ends_at, old.skip_during, old.spread, old.name) then

@@ -1,61 +1,31 @@
 -- The triggers that make plain INSERT, UPDATE, DELETE and COPY on wake.jobs the interface.
 -- Triggers of one event fire in the order of their names.
 
--- The engine brackets each of its own writes to wake.jobs with these two calls, and the triggers leave that write
--- alone. The mark is the current trigger depth. So if the write fires a user's trigger, which edits another job, that
--- edit is one level deeper, and is treated like any other edit.
--- Only the installer may call this, so it needs no search_path of its own.
-create or replace function wake._begin_own_write() returns text
-language plpgsql as $$
-declare
-  outer_mark text := coalesce(current_setting('wake.engine', true), '');
-  ignored text := set_config('wake.engine', pg_trigger_depth()::text, true);
-begin
-  return outer_mark;
-end
-$$;
-
-create or replace function wake._end_own_write(outer_mark text) returns text
-language sql
-return set_config('wake.engine', outer_mark, true);
-
--- Anyone can set wake.engine, so the mark counts only for a role with the installer's rights.
---
--- This is for WHEN clauses alone. It is declared immutable so that a statement evaluates it once, not for each row.
-create or replace function wake._by_a_user() returns boolean
-language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
-begin
-  return (current_setting('wake.engine', true) = pg_trigger_depth()::text and wake._is_installer()) is not true;
-end
-$$;
-
 -- The hidden columns are the scheduler's, so what a user writes to them is ignored. A new row has none of them set,
 -- which keeps a copy of another row from sharing its run.
 create or replace function wake._with_hidden_columns(job wake.jobs, old wake.jobs) returns wake.jobs
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 begin
+  job._phase := old._phase;
+  job._cause := old._cause;
   job._occurrence := old._occurrence;
+  job._key := old._key;
+  job._keys_drawn := old._keys_drawn;
   job._run_id := old._run_id;
-  job._cancelled := old._cancelled is true;
   job._retry_at := old._retry_at;
-  job._recovering := old._recovering is true;
   job._hand_backs := coalesce(old._hand_backs, 0);
   job._again := old._again is true;
-  job._held_requeue := old._held_requeue;
+  job._request := old._request;
   job._schedule_error := old._schedule_error;
   job._needs_runner := old._needs_runner is true
                        and (job.command, job.args) is not distinct from (old.command, old.args);
   job._flow := old._flow;
   job._linked_as := old._linked_as;
-  job._pass_at := old._pass_at;
-  job._held_by_pass := old._held_by_pass is true;
   job._delay := old._delay;
   job._passed_over := old._passed_over;
   job._skips_at := old._skips_at;
   job._ended_for := old._ended_for;
-  job._backfill := null;
   job._backfill_left := old._backfill_left;
-  job._in_backfill := old._in_backfill is true;
   -- This one is wake.schedule's and wake.enqueue's to write, together with the parents.
   if job.after is null or job.after = old.after then
     job._declared_flow := case when job.after is not null then old._declared_flow end;
@@ -69,21 +39,29 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   -- A copy of a step may have been due. It waits for its parents again instead of being refused.
   time_written boolean := coalesce(new.next_due_at, new.execute_at) is not null and new._flow is null;
+  copied wake.jobs;
 begin
   -- Most rows need no clearing, and skipping the call speeds up bulk inserts.
-  if num_nonnulls(new._run_id, new._occurrence, new._retry_at, new._held_requeue, new._schedule_error, new._flow,
-                  new._linked_as, new._pass_at, new._delay, new._passed_over, new._skips_at, new._ended_for,
-                  new._backfill, new._backfill_left) > 0
-     or new._recovering or new._cancelled or new._needs_runner or new._again or new._hand_backs <> 0
-     or new._held_by_pass or new._in_backfill then
+  if num_nonnulls(new._phase, new._cause, new._occurrence, new._key, new._keys_drawn, new._run_id, new._retry_at,
+                  new._request, new._schedule_error, new._flow, new._linked_as, new._delay, new._passed_over,
+                  new._skips_at, new._ended_for, new._backfill_left) > 0
+     or new._needs_runner or new._again or new._hand_backs <> 0 then
+    copied := new;
     new := wake._with_hidden_columns(new, null);
+    new._keys_drawn := copied._keys_drawn;  -- so that a restored job repeats no key
+    if wake._waits_for_steps(copied) and copied._occurrence is not null and new.schedule is not null then
+      new := wake._copied_in_mid_pass(new, copied._occurrence);
+    end if;
   end if;
   new := wake._checked_job(new, null);
   if new.execute_at is not null then
-    new := wake._with_request(new, new.execute_at);
+    new._request := wake._plain_request(new.execute_at);
     if wake._is_finished(new.status) then
       new.status := 'pending';
     end if;
+  elsif new.run_when = 'failed' and new.status = 'pending'
+        and num_nonnulls(new.schedule, new.after, new.next_due_at) = 0 then
+    new := wake._skipped_at_once(new);
   end if;
   new := case when new.schedule is not null then wake._edit_recurring(new, null, wake.now())
               when new.after is not null then wake._edit_step(new, null, time_written, wake.now())
@@ -99,19 +77,16 @@ create or replace function wake._on_update() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   moment timestamptz := wake.now();
-  -- A waiting recovery already shows in execute_at. So wake.requeue asks to replace it by clearing _recovering.
-  replaces_recovery boolean := old._recovering and not new._recovering;
   -- A finished status wins over a time that is written with it.
   time_written boolean := new.next_due_at is distinct from old.next_due_at
                           and not (new.status <> old.status and wake._is_finished(new.status));
-  backfill tstzrange := new._backfill;
   changed text;
 begin
   new := wake._with_hidden_columns(new, old);
   if new.after is not null and not exists (select from wake._flow_jobs n where n.job_id = old.id) then
     new._linked_as := null;  -- it was copied without its links
   end if;
-  if new *= old and not replaces_recovery and backfill is null then
+  if new *= old then
     return new;
   elsif new.id <> old.id then
     perform wake._refuse(format('the id of job %s cannot change', old.id),
@@ -127,16 +102,22 @@ begin
     perform wake._user_event(new, case when new.enabled then 'resumed' else 'paused' end);
   end if;
 
+  if (new.command, new.args) is distinct from (old.command, old.args) then
+    perform wake._forget_keys(new);
+  end if;
+  if new.last_error is null and old.last_error is not null then
+    perform wake._user_event(new, 'dismissed', wake._first_line(old.last_error)), wake._accept_failures(new.id);
+  end if;
+
   if new.status <> old.status then
     new := wake._edit_status(new, old, moment);
-  end if;
-  -- Marking a job as running uncovers a request that waited behind its recovery. That is no new request.
-  if replaces_recovery or (new.execute_at is distinct from old.execute_at
-                           and (new.status <> 'running' or new.execute_at is distinct from wake._request(old))) then
-    new := wake._edit_request(new);
+  elsif new.execute_at is distinct from old.execute_at then
+    new := case when new.execute_at is null then wake._withdrawn(new, old)
+                else wake._requested(new, old, new.execute_at) end;
   end if;
   if new.schedule is null and old.schedule is not null then
-    new := wake._without_slots(new, old);
+    perform wake._note_dropped_slot(new, old, moment);
+    new := wake._without_slots(new);
   end if;
   new := case when new.schedule is not null then wake._edit_recurring(new, old, moment)
               when new.after is not null then wake._edit_step(new, old, time_written, moment)
@@ -146,11 +127,6 @@ begin
   end if;
   if new.dedupe_key is not null then
     perform wake._check_key(new, old);
-  end if;
-  if backfill is not null then
-    new := wake._edit_backfill(new, backfill, moment);
-  elsif old._in_backfill and old._occurrence is not null and new._occurrence is null then
-    update wake._backfills set ended_at = moment where job_id = old.id;  -- a live slot may have waited until now
   end if;
 
   if new.updated_at = old.updated_at then
@@ -203,6 +179,7 @@ begin
   -- Its latest run may now expire like any other.
   update wake.history set _kept_for = null where _kept_for = old.id;
   delete from wake._no_transaction where job_id = old.id;
+  delete from wake._unfinished where job_id = old.id;
   if old.name is not null or old.schedule is not null then
     delete from wake._backfills where job_id = old.id;
     delete from wake._skipped_blackouts where job_id = old.id;
@@ -233,7 +210,7 @@ $$;
 -- wake.problems reports any of these that is missing or disabled.
 create or replace function wake._trigger_names() returns name[]
 language sql immutable
-return '{a_guard_owner,a_guard_new_owner,b_pending_again,c_insert,c_update,c_delete,d_new_work,
+return '{a_guard_owner,a_guard_new_owner,b_cancel_in_flow,b_pending_again,c_insert,c_update,c_delete,d_new_work,
          e_flow,e_rename,f_link,f_calendars,g_bookmark,g_bookmark_new}'::name[];
 
 create or replace trigger a_guard_owner before update or delete on wake.jobs

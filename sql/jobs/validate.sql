@@ -14,7 +14,7 @@ create or replace function wake._check_option_names(job wake.jobs) returns void
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   options text[] := case job.kind when 'sql' then '{transaction,session}' when 'http' then '{method,headers,body}'
-                                  else '{env,cwd,shell,stdin,user}' end;
+                                  else '{env,cwd,shell,stdin,user}' end::text[];
 begin
   if job.args - options <> '{}' then
     perform wake._refuse(format('args has the key %s, which is no option of a %s job', wake._quote(key), job.kind),

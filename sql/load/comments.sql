@@ -61,7 +61,7 @@ begin
       ('runs history events due job_status', 'job_id', 'The job''s id.'),
       ('runs history events', 'job_name', 'The job''s name at the time.'),
       ('runs history due', 'cause', 'schedule, after, backfill, requeue, recovery or retry.'),
-      ('runs history', 'scheduled_for', 'The occurrence. Retries keep it, so it serves as an idempotency key.'),
+      ('runs history', 'scheduled_for', 'The slot or the time that the run is for. Retries keep it.'),
       ('runs history', 'attempt', 'Counts from 1 within the occurrence.'),
       ('runs history runners', 'runner', 'The runner''s name.'),
       ('runs history', 'status', 'running, or how it ended: succeeded, failed, timed_out, lost or cancelled.'),
@@ -77,7 +77,7 @@ begin
       ('events', 'at', 'When it happened.'),
       ('events', 'event',
        'adopted, invalid_schedule, recovered, skipped, merged, gave_up; '
-       'or requeued, backfilled, paused, resumed, changed, deleted.'),
+       'or requeued, backfilled, dismissed, paused, resumed, changed, deleted.'),
       ('events', 'detail', 'The reason, the time or the columns concerned.'),
       ('events', 'actor', 'The role or the runner that did it.'),
 

@@ -36,6 +36,7 @@ begin
     execute format('comment on routine %s is %L', internal, 'Internal.');
   end loop;
 
+  insert into wake._installations (at) select wake.now() where not exists (select from wake._installations);
   perform wake._renew_access(current_setting('wake.loaded_before')::oid[]);
 
   -- A schema-only copy keeps comments, but not rows. From this one, the installer learns which migrations it has.

@@ -50,7 +50,7 @@ declare
     select from pg_depend d join wake._successors() old on (old.catalog, old.id) = (d.refclassid, d.refobjid)
     join wake._objects() new on new.definition = old.successor
     where (d.classid, d.objid) = (_rebind.catalog, _rebind.id)
-      and new.id <> all(current_setting('wake.loaded_before')::oid[]));
+      and new.id <> all(current_setting('wake.loaded_before', true)::oid[]));
   fix text := format('Drop it, and create it again after the upgrade: drop %s %s;', object.type, object.name);
 begin
   if statement is not null then

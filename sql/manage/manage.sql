@@ -65,27 +65,37 @@ $$;
 comment on function wake.schedule is
   'Creates or redefines a named recurring job, and returns its id. Repeating it moves nothing.';
 
--- A job with this key is yet to start, so it stands for the new one. "keep" only moves it earlier.
+-- A job with this key is yet to start, so it stands for the new one. "keep" only moves it earlier. Either way it takes
+-- the higher priority.
 create or replace function wake._enqueue_again(job wake.jobs, on_conflict text, at timestamptz, command text,
-  args jsonb)
+  args jsonb, after text[], priority int)
 returns bigint
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-  old_time timestamptz := coalesce(wake._request(job), job.next_due_at);  -- NULL for a step that waits for its parents
+  request timestamptz := wake._requested_for(job);
+  old_time timestamptz := coalesce(request, job.next_due_at);  -- NULL for a step that waits for its parents
   new_time timestamptz := case when old_time is null then null when on_conflict = 'replace' then at
                                else least(old_time, at) end;
+  wanted wake.jobs := job;
 begin
-  if on_conflict = 'replace' then
-    job.command := command;
-    job.args := args;
-  elsif new_time is not distinct from old_time then
-    return job.id;
+  if nullif(after, '{}') is distinct from job.after and wake._ids_of(after) <> wake._ids_of(job.after) then
+    perform wake._refuse(
+      format('job %s is already waiting with dedupe_key %s, and follows other jobs', job.id,
+             wake._quote(job.dedupe_key)),
+      'Give the same "after" as that job has, or give this work a key of its own.');
+  elsif on_conflict = 'replace' then
+    wanted.command := command;
+    wanted.args := args;
   end if;
-  update wake.jobs j
-  set command = job.command, args = job.args,
-      execute_at = case when wake._request(job) is null then j.execute_at else new_time end,
-      next_due_at = case when wake._request(job) is null then new_time else j.next_due_at end
-  where j.id = job.id;
+  wanted.priority := greatest(job.priority, priority);
+  wanted.execute_at := case when request is null then job.execute_at else new_time end;
+  wanted.next_due_at := case when request is null then new_time else job.next_due_at end;
+  if not wanted *= job then
+    update wake.jobs j
+    set (command, args, priority, execute_at, next_due_at)
+      = (wanted.command, wanted.args, wanted.priority, wanted.execute_at, wanted.next_due_at)
+    where j.id = job.id;
+  end if;
   return job.id;
 end
 $$;
@@ -112,7 +122,7 @@ begin
     waiting := wake._waiting_with_key(coalesce(owner, current_user), dedupe_key);
     if waiting.id is not null then
       perform wake._refuse_other_route(waiting, kind, queue);
-      return wake._enqueue_again(waiting, on_conflict, coalesce(at, wake.now()), command, args);
+      return wake._enqueue_again(waiting, on_conflict, coalesce(at, wake.now()), command, args, after, priority);
     end if;
   end if;
 
@@ -164,74 +174,6 @@ $$;
 comment on function wake.resume(text) is
   'Enables a job, by name or id. A recurring job goes on from its first slot after now.';
 
--- Someone has asked for a job to run now, so tell them if it will not.
-create or replace function wake._say_what_holds(job wake.jobs, what_was_done text) returns void
-language plpgsql stable set search_path = pg_catalog, pg_temp as $$
-declare
-  absence text := wake._unserved(job, wake.now());
-begin
-  if exists (select from wake.settings where paused) then
-    raise notice '%, but the scheduler is paused', what_was_done
-      using hint = 'To go on: update wake.settings set paused = false;';
-  elsif wake._hold_up(job) is not null and job.status = 'pending' then
-    raise notice '%, but %', what_was_done, wake._hold_up(job);
-  elsif absence is not null then
-    raise notice '%, but %', what_was_done, absence using hint = 'Start one: ' || wake._runner_command(job);
-  end if;
-end
-$$;
-
-create or replace function wake.requeue(job text, command text default null, args jsonb default null) returns void
-language plpgsql set search_path = pg_catalog, pg_temp as $$
-declare
-  job_id bigint := wake._job_id(job);
-  requeued wake.jobs;
-begin
-  update wake.jobs j
-  set execute_at = least(j.execute_at, wake.now()), command = coalesce(requeue.command, j.command),
-      args = coalesce(requeue.args, j.args),
-      _recovering = false  -- the triggers take this as a request to replace a waiting recovery
-  where j.id = job_id
-  returning j.* into requeued;
-  if not requeued.enabled then
-    raise exception 'job % is disabled, so it would not run', wake._quote(job)
-      using errcode = 'object_not_in_prerequisite_state', hint = format('First select wake.resume(%s).', job_id);
-  end if;
-
-  if wake._recurs(requeued) and num_nonnulls(command, args) > 0 then
-    raise notice 'job % keeps its new % for all later runs too', wake._quote(job),
-      concat_ws(' and ', case when command is not null then 'command' end, case when args is not null then 'args' end)
-      using hint = 'For one run with other values, use wake.enqueue.';
-  end if;
-
-  perform wake._say_what_holds(requeued, format('job %s is requeued', wake._quote(job)));
-end
-$$;
-comment on function wake.requeue(text, text, jsonb) is
-  'Runs a job now, ahead of all ordinary work, as it is or with a new command or args. Its schedule does not move.';
-
-create or replace function wake.backfill(job text, since timestamptz, until timestamptz default wake.now()) returns int
-language plpgsql set search_path = pg_catalog, pg_temp as $$
-declare
-  job_id bigint := wake._job_id(job);
-  edited wake.jobs;
-begin
-  until := least(coalesce(until, wake.now()), '9999-12-31 00:00+00');
-  perform wake._check_time(since, 'since');
-  if since > until then
-    perform wake._refuse(format('since %s is after until %s', wake._utc(since), wake._utc(until)),
-      'Give the earlier time first. A backfill runs only slots that have passed.');
-  end if;
-  update wake.jobs j set _backfill = tstzrange(since, until) where j.id = job_id returning j.* into edited;
-  if edited._backfill_left > 0 then
-    perform wake._say_what_holds(edited, format('the backfill of job %s is queued', wake._quote(job)));
-  end if;
-  return coalesce(edited._backfill_left, 0);
-end
-$$;
-comment on function wake.backfill(text, timestamptz, timestamptz) is
-  'Runs a job''s past slots from since up to until, one at a time and oldest first. Returns how many there are.';
-
 create or replace function wake.cancel(job text) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -258,17 +200,6 @@ create or replace function wake.resume(job bigint) returns void
 language sql
 return wake.resume(job::text);
 comment on function wake.resume(bigint) is 'Enables a job, by id.';
-
-create or replace function wake.requeue(job bigint, command text default null, args jsonb default null) returns void
-language sql
-return wake.requeue(job::text, command, args);
-comment on function wake.requeue(bigint, text, jsonb) is 'Runs a job now, by id.';
-
-create or replace function wake.backfill(job bigint, since timestamptz, until timestamptz default wake.now())
-returns int
-language sql
-return wake.backfill(job::text, since, until);
-comment on function wake.backfill(bigint, timestamptz, timestamptz) is 'Runs a job''s past slots, by id.';
 
 create or replace function wake.cancel(job bigint) returns void
 language sql

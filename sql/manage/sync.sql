@@ -1,13 +1,6 @@
 -- wake.sync makes the jobs of one source match a list. It runs as the caller and makes plain edits, so the triggers
 -- decide what they mean. A job that already matches is neither written nor locked.
 
--- Whether jobs/owner_guard.sql lets the caller edit and delete this owner's jobs.
-create or replace function wake._may_change(owner name) returns boolean
-language sql stable
-return wake._is_member(current_user, owner) or wake._is_installer()
-    or wake._is_member(current_user,
-                       (select pg_get_userbyid(relowner) from pg_class where oid = 'wake.jobs'::regclass));
-
 -- wake.sync writes wake._listed_names as its caller, so a writer must be kept to the rows of its own jobs.
 create or replace function wake._guard_listed_names() returns trigger
 language plpgsql set search_path = pg_catalog, pg_temp as $$

@@ -50,7 +50,7 @@ return exists (select from wake._live_runners(moment) r where r.only_owner is no
 -- Whether a pending job deserves a closer look.
 create or replace function wake._is_odd_if_pending(job wake.jobs, moment timestamptz) returns boolean
 language sql immutable parallel safe
-return job.last_error is not null or job.updated_at > moment or job._held_by_pass
+return job.last_error is not null or job.updated_at > moment or wake._waits_for_steps(job)
     or num_nonnulls(job._ended_for, job._passed_over, job._schedule_error) > 0
     or (isfinite(job.next_due_at) is not true and (wake._needs_a_time(job) or not wake._is_linked(job)))
     or not isfinite(job.execute_at) or not isfinite(job._retry_at);
@@ -73,7 +73,8 @@ begin
            case j.status when 'pending' then case when wake._is_at_rest(j) then 2 else 1 end
                          when 'running' then 2 else 3 end as state,
            bool_or(wake._is_odd_if_pending(j, moment) or j.after is not null) as any_odd, count(*) as jobs,
-           count(*) filter (where wake._next_start(j) <= moment and j._run_id is null and not j._held_by_pass) as due,
+           count(*) filter (where wake._next_start(j) <= moment and j._run_id is null
+                                  and not wake._waits_for_steps(j)) as due,
            min(wake._next_start(j))
              filter (where least(wake._next_start(j), j.next_due_at) <= moment) as first_start,
            min(greatest(wake._next_start(j), case when j.updated_at <= moment then j.updated_at end))
@@ -113,13 +114,13 @@ begin atomic
        else (j.updated_at between (select expected_since from scans) and moment) is not true end)),
     ('failing', case when j.last_error is null or j.status in ('succeeded', 'cancelled') then false
                      when j.status = 'failed' then true
-                     when j._occurrence is not null and j._hand_backs > 0  -- nothing but hand-backs so far
+                     when j._phase <> 'in_pass' and j._hand_backs > 0  -- nothing but hand-backs so far
                           and j.retries <= greatest(j._hand_backs - wake._free_hand_backs(), 0) then false
                      else wake._keeps_failing(j.id, j.retries) end),
     -- A schedule that does not parse is found with the others like it.
     ('invalid_schedule', case when j._schedule_error is null or wake._is_plain(j) then false
                               else (wake._try_slot(j.schedule, j.timezone, moment, null)).error is null end),
-    ('blocked', j._held_by_pass and least(j.execute_at, wake._own_time(j)) < moment - interval '1 minute'),
+    ('blocked', wake._waits_for_steps(j) and least(j.execute_at, wake._own_time(j)) < moment - interval '1 minute'),
     ('interrupted', j._hand_backs > wake._free_hand_backs() and j.status <> 'cancelled'),
     ('clock_jump', j.schedule is null and j.status = 'pending' and isfinite(j.updated_at)
                    and wake._next_start(j) between moment + interval '1 minute' and j.updated_at)
@@ -136,6 +137,8 @@ begin atomic
   select 'blocked', b.job_id from wake._behind_disabled() b
   where odd_ids is not null and (only_job is null or b.job_id = only_job)
   union all
+  select 'blocked', b.job_id from wake._behind_paused_keys() b where only_job is null or b.job_id = only_job
+  union all
   select 'cannot_run', j.id from wake.jobs j
   where j.kind = 'wake.alert' and j.enabled and j.status = 'pending' and j._run_id is null
     and (only_job is null or j.id = only_job) and (wake._alert_obstacle(j, moment)).detail is not null
@@ -151,7 +154,7 @@ begin atomic
     and case when run.abandoned then
                (coalesce(l.expires_at, (select h.finished_at from wake.history h where h.id = j._run_id), j.updated_at)
                 between (select expected_since from scans) and moment) is not true
-             when j._cancelled and l.expires_at > moment then j.updated_at < moment - interval '1 minute'
+             when j._phase = 'stopping' and l.expires_at > moment then j.updated_at < moment - interval '1 minute'
              when l.waits_because is not null then true
              when l.started_at > moment - interval '1 minute' then false
              else l.started_at < moment - wake._long_after(j.id, l.timeout) end
@@ -160,7 +163,7 @@ begin atomic
   select 'always_skipped', j.id
   from wake.jobs j join wake.events e on e.job_id = j.id
   where e.event = 'skipped' and j.enabled and j.status = 'pending' and j.misfire = 'skip' and j.after is null
-    and wake._is_in_play(j) and not starts_with(e.detail, 'the slot at ')  -- a blackout
+    and wake._is_in_play(j) and e._missed is not null
     and (only_job is null or j.id = only_job) and (e.at - interval '1 second' <= j.last_executed_at) is not true
   group by j.id
   having count(*) > 1 or coalesce(j.last_executed_at, j.created_at)
@@ -184,7 +187,7 @@ begin
   with alike as materialized (select *, pending as jobs from unnest(job_groups) where pending > 0),
   waiting as not materialized (
     select j.id, j.schedule, j.timezone, j.kind, j.queue, j.owner, j.next_due_at, j.updated_at, j.last_executed_at,
-           j._run_id, j._held_by_pass, j.dedupe_key, j as job,
+           j._run_id, j.dedupe_key, j as job,
            any_worker and wake._worker(j) is not null as in_server, wake._next_start(j) as start
     from wake.jobs j
     where j.enabled and j.status = 'pending' and wake._is_in_play(j) and not wake._is_at_rest(j)
@@ -223,7 +226,7 @@ begin
       and w.start < moment - interval '1 minute' and w.start < moment - r.patience and w._run_id is null
       and w.updated_at not between moment - r.patience and moment
       and (isfinite(w.next_due_at) or not wake._needs_a_time(w.job))
-      and not w._held_by_pass and (w.dedupe_key is null or wake._key_holder(w.job) is null)
+      and not wake._waits_for_steps(w.job) and (w.dedupe_key is null or wake._key_holder(w.job) is null)
       and w.queue not in (select q.name from wake.queues q where q.paused)
     limit greatest(most_listed, 10000))
     union all

@@ -28,22 +28,24 @@ begin
   select j.id, j.name, j.after, seen.state,
          case when seen.state = 'running' then (select l.started_at from wake._leases l where l.run_id = j._run_id)
               when seen.state = 'retrying' then j.last_executed_at
-              when n.root_id is not null then n.started_at
+              when node.pass_id <> 0 then case when node.state = 'ended' then node.started_at end
               when seen.state in ('succeeded', 'failed', 'cancelled') then j.last_executed_at end,
-         case when n.root_id is not null then n.finished_at
+         case when node.pass_id <> 0 then case when node.state = 'ended' then node.finished_at end
               when seen.state = 'succeeded' then j.last_succeeded_at
-              when seen.state in ('failed', 'cancelled') then coalesce(n.finished_at, j.updated_at) end
+              when seen.state in ('failed', 'cancelled') then coalesce(node.finished_at, j.updated_at) end
   from wake._flow_members(wanted) member (id)
   cross join lateral (select * from wake.jobs where id = member.id offset 0) j
   left join wake._flow_jobs n on n.job_id = j.id
+  left join lateral (select * from wake._pass_steps s where s.job_id = j.id order by s.pass_id desc limit 1) node
+    on true
   cross join lateral (select case
     when j.status = 'running' then 'running'
-    when n.sits_out = 'new' or (n.root_id = j.id and n.pass_at is null) then 'waiting'
-    when n.state = 'ended' then n.outcome
+    when j._flow = 'recurring' and node.job_id is null then 'waiting'
+    when node.state = 'ended' and j._phase is distinct from 'requeued' then node.outcome
     when wake._is_finished(j.status) then j.status
     when not j.enabled then 'disabled'
-    when j._occurrence is not null then 'retrying'
-    when least(j.execute_at, j.next_due_at) <= wake.now() then 'due'
+    when j._phase in ('retrying', 'recovering') then 'retrying'
+    when coalesce(j._retry_at, least(j.execute_at, j.next_due_at)) <= wake.now() then 'due'
     else 'waiting' end) seen (state)
   order by n.depth, j.id;
 end
@@ -69,22 +71,23 @@ return (select string_agg(wake._label_of(id), ', ' order by id) from unnest(job_
 create or replace function wake._hold_up(job wake.jobs) returns text
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-  node wake._flow_jobs := (select n from wake._flow_jobs n where n.job_id = job.id);
+  place wake._flow_jobs := (select n from wake._flow_jobs n where n.job_id = job.id);
+  node wake._pass_steps := case when place.job_id is not null then wake._pass_step(job.id) end;
   queue wake.queues := (select q from wake.queues q where q.name = job.queue and not wake._is_delivery(job.id));
 begin
-  if not wake._is_linked(job) or (job.after is not null and node.job_id is null) then
+  if not wake._is_linked(job) or (job.after is not null and place.job_id is null) then
     return 'it has not been linked to its parents';
   elsif job.after is not null and wake._is_idle(job) then
-    return case when node.root_id is not null and (node.state = 'ended' or node.sits_out = 'new')
+    return case when place.root_id is not null and (node.state <> 'ended') is not true
                 then format('it follows %s, and waits for the next pass of %s', wake._labels(array(
                        select parent_id from wake._flow_links where step_id = job.id limit 6)),
-                       wake._label_of(node.root_id))
-                else coalesce('it waits for ' || wake._labels(array(
-                       select parent_id from wake._flow_links where step_id = job.id and outcome is null limit 6)),
-                       'its parents have ended, and the next scan will decide it') end;
-  elsif job._held_by_pass then
+                       wake._label_of(place.root_id))
+                else coalesce('it waits for ' || wake._labels(wake._open_parents(node, 6)),
+                              'its parents have ended, and the next scan will decide it') end;
+  elsif wake._waits_for_steps(job) then
     return concat('its last pass has not ended', ', and waits for ' || wake._labels(array(
-      select n.job_id from wake._flow_jobs n where n.root_id = job.id and n.state = 'started' limit 6)));
+      select s.job_id from wake._pass_steps s
+      where s.pass_id = node.pass_id and s.pass_id <> 0 and s.state = 'started' limit 6)));
   elsif job.dedupe_key is not null and wake._key_holder(job) is not null then
     return format('job %s, which has the same dedupe_key, has not ended', wake._label_of(wake._key_holder(job)));
   elsif queue.paused and job.kind <> 'wake.alert' then
@@ -119,6 +122,31 @@ begin
 end
 $$;
 
+-- Work that a paused job holds up through its dedupe key, each with that job. It waits behind that job or in it.
+create or replace function wake._behind_paused_keys() returns table (job_id bigint, disabled_id bigint)
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return query
+  select j.id, j.id from wake._keys k, lateral (select * from wake.jobs where id = k.paused_job offset 0) j
+  where k.paused_job is not null and not j.enabled and j.status = 'pending'
+    and (j.owner, j.dedupe_key) = (k.owner, k.dedupe_key)
+  union all
+  select waiting.id, paused.id
+  from (select id, owner, dedupe_key from wake.jobs j
+        where dedupe_key is not null and (status = 'pending' or status = 'running') and not enabled
+          and not wake._is_running(j) order by dedupe_key) paused,
+  lateral (select keyed.id from wake._jobs_with_key(paused.owner, paused.dedupe_key) keyed
+           where (other).enabled and wake._key_holder(other) = paused.id offset 0) waiting;
+end
+$$;
+call wake._pin_plans('_behind_paused_keys');
+
+-- The paused job that each blocked job waits for, by the id of the blocked one.
+create or replace function wake._blockers() returns jsonb
+language sql stable
+return (select jsonb_object_agg(job_id, disabled_id)
+        from (select * from wake._behind_disabled() union all select * from wake._behind_paused_keys()) blocked);
+
 -- Steps whose flow was broken by writes that bypassed the triggers. parent_id is the parent concerned, if any.
 create or replace function wake._broken_steps(only_job bigint)
 returns table (job_id bigint, fault text, parent_id bigint)
@@ -139,35 +167,38 @@ begin
                     when wake._is_finished(p.status) then 'missed an ending' else 'changed its root' end, l.parent_id
   from wake._flow_links l join wake.jobs j on j.id = l.step_id left join wake.jobs p on p.id = l.parent_id
   where j.enabled and j.status = 'pending' and wake._is_linked(j) and j.after is not null
-    and (only_job is null or j.id = only_job) and (j._flow = 'recurring' or l.outcome is null)
+    and (only_job is null or j.id = only_job)
+    and (j._flow = 'recurring' or (select began.outcome is null from wake._pass_links began
+                                   where (began.step_id, began.parent_id, began.pass_id) = (j.id, l.parent_id, 0)))
     and (p.id is null or p.owner <> j.owner or (p.after is null and (p.schedule is null) = (j._flow = 'recurring'))
          or (wake._is_finished(p.status) and not exists (select from wake._flow_work w where w.job_id = p.id)));
 end
 $$;
 
-create or replace function wake._explain_flow(problem text, job wake.jobs, moment timestamptz,
+create or replace function wake._explain_flow(problem text, job wake.jobs, blockers jsonb, moment timestamptz,
   out detail text, out hint text)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   broken record;
-  disabled_id bigint;
+  disabled_id bigint := (blockers ->> job.id::text)::bigint;
 begin
   if problem = 'queue_paused' then
     detail := format('its queue %s is paused, so it will not start', wake._quote(job.queue));
     hint := format('update wake.queues set paused = false where name = (select queue from wake.jobs where id = %s);',
                    job.id);
-  elsif problem = 'blocked' and job._held_by_pass then
+  elsif problem = 'blocked' and wake._waits_for_steps(job) then
     detail := format('it has been due for %s, but %s', wake._span(least(job.execute_at, wake._own_time(job)), moment),
                      wake._hold_up(job));
     hint := format('select wake.cancel(%s); -- to end that pass; or see: select * from wake.flow(%1$s);', job.id);
   elsif problem = 'blocked' then
-    with recursive upstream (id) as (
-      select job.id union select l.parent_id from upstream u join wake._flow_links l on l.step_id = u.id)
-    select j.id into disabled_id from upstream join wake.jobs j using (id)
-    where not j.enabled and j.status = 'pending' and not wake._is_root(j) limit 1;
-    detail := format('it %s, because %s before it is disabled',
-                     case when job._flow = 'recurring' then 'is skipped in every pass' else 'cannot start' end,
-                     wake._label_of(disabled_id));
+    detail := case
+      when disabled_id = job.id then 'it is disabled, and work that was enqueued since with its dedupe_key waits in it'
+      when job.after is null or not wake._is_idle(job) and job._flow = 'one-off' then
+        format('it cannot start, because job %s, which has the same dedupe_key, is disabled',
+               wake._label_of(disabled_id))
+      else format('it %s, because %s before it is disabled',
+                  case when job._flow = 'recurring' then 'is skipped in every pass' else 'cannot start' end,
+                  wake._label_of(disabled_id)) end;
     hint := format('select wake.resume(%s);', disabled_id);
   else
     select * into broken from wake._broken_steps(job.id) limit 1;

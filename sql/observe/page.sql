@@ -6,16 +6,16 @@ create or replace function wake._may_edit(owner name default current_user) retur
 language sql stable
 return has_table_privilege('wake.jobs'::regclass, 'update') and not pg_is_in_recovery()
    and not current_setting('default_transaction_read_only')::boolean
-   and (wake._is_installer() or wake._is_member(current_user, owner));
+   and wake._may_change(owner);
 
 -- Whether wake.cancel would find anything to stop or to drop.
 create or replace function wake._has_work_to_cancel(job wake.jobs) returns boolean
 language sql stable
 return wake._state(job) <> 'finished'
-   and (wake._state(job) <> 'waiting' or not wake._recurs(job) or job.execute_at is not null or job._held_by_pass
-        or wake._is_backfilling(job)
-        or exists (select from wake._flow_jobs n where n.job_id = job.id and n.root_id <> job.id and n.state <> 'ended'
-                     and n.sits_out is null));
+   and (wake._state(job) <> 'waiting' or not wake._recurs(job) or job.execute_at is not null or job._phase is not null
+        or job._backfill_left is not null
+        or exists (select from wake._pass_steps s
+                   where s.job_id = job.id and job.after is not null and s.state <> 'ended' and s.skip_reason is null));
 
 -- True for every job that has this state in wake.job_status, and for few others. That view is slow to work out for a
 -- million jobs, and testing this first spares it most of them.
@@ -23,7 +23,7 @@ create or replace function wake._may_have_state(job wake.jobs, state text) retur
 language sql immutable parallel safe
 return case when state in ('running', 'succeeded', 'failed', 'cancelled') then job.status = state
             when state = 'disabled' then not job.enabled
-            when state = 'retrying' then job._retry_at is not null
+            when state = 'retrying' then job._phase is not distinct from 'retrying'
             when state = 'invalid' then job._schedule_error is not null or wake._is_stranded(job)
             when state = 'ended' then job.next_due_at is null or not wake._is_plain(job)
             else job.status = 'pending' end;

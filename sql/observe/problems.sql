@@ -80,7 +80,8 @@ begin
 end
 $$;
 
-create or replace function wake._explain(problem text, job wake.jobs, moment timestamptz,
+-- blockers is what wake._blockers returns. Only the problem "blocked" needs it.
+create or replace function wake._explain(problem text, job wake.jobs, moment timestamptz, blockers jsonb default null,
   out detail text, out hint text)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
@@ -92,7 +93,7 @@ begin
     hint := format('update wake.jobs set owner = current_user where id = %s;', job.id)
       || ' -- read its command first: it will run as you';
   elsif problem in ('queue_paused', 'blocked', 'broken_flow') then
-    select * into detail, hint from wake._explain_flow(problem, job, moment);
+    select * into detail, hint from wake._explain_flow(problem, job, blockers, moment);
   elsif problem = 'no_runner' then
     detail := wake._unserved(job, moment);
     hint := wake._runner_command(job);
@@ -127,7 +128,8 @@ begin
     detail := concat((select format('it delivers the messages of alert %s, and ', wake._label_of(a.alert_id))
                       from wake._alerts a where job.id in (a.delivery_id, a.test_id) limit 1),
                      'its last run failed with ', wake._first_line(job.last_error));
-    hint := format('select wake.requeue(%s); -- once the cause is mended', job.id);
+    hint := format('select wake.retry(%s); -- once the cause is mended; or accept it: select wake.dismiss(%1$s);',
+                   job.id);
   elsif problem = 'overdue' and wake._hold_up(job) is not null then
     detail := format('it has waited for %s, because %s', wake._span(wake._next_start(job), moment), wake._hold_up(job));
     hint := format('update wake.queues set max_running = max_running + 1 '
@@ -146,9 +148,9 @@ begin
                                             wake._span(run.expires_at, moment))
                      else 'it is marked as running, but has no live run' end || ', and no scan has recovered it';
       hint := 'select wake.recover(100000);';
-    elsif run.expires_at > moment and (job._cancelled or run.timeout is not null) then
+    elsif run.expires_at > moment and (job._phase = 'stopping' or run.timeout is not null) then
       detail := format('its run has lasted %s, and goes on although it %s', wake._span(run.started_at, moment),
-                       case when job._cancelled then 'was cancelled' else 'is past its timeout' end);
+                       case when job._phase = 'stopping' then 'was cancelled' else 'is past its timeout' end);
       hint := format('select runner from wake.runs where id = %s;', run.run_id)
         || ' -- restart that runner, since nothing else ends a handler that does not stop';
     else
@@ -174,14 +176,16 @@ declare
   job_groups wake._job_group[] := array(select g from wake._job_groups(null, moment) g);
 begin
   return query
-  with found as materialized (select * from wake._findings(job_groups, null, moment, 1000)),
+  with found as materialized (
+    select *, case when problem = 'blocked' then wake._blockers() end as blockers
+    from wake._findings(job_groups, null, moment, 1000)),
   problems (job_id, job_name, problem, detail, hint) as (
     select null::bigint, null, * from wake._database_problems()
     union all
     select j.id, j.name, f.problem, words.*
     from found f, unnest(f.listed) listed (id),
          lateral (select job.id, job.name, job from wake.jobs job where job.id = listed.id offset 0) j,
-         wake._explain(f.problem, j.job, moment) words
+         wake._explain(f.problem, j.job, moment, f.blockers) words
     union all
     select null, null, problem, format('at least %s more jobs have this problem', jobs - 1000),
            'select * from wake.problems; -- again, once those listed are mended'

@@ -6,8 +6,8 @@ select j.id as job_id, j.name, j.schedule,
             when wake._is_stranded(j) then 'invalid'
             when j.status <> 'pending' then j.status
             when not j.enabled then 'disabled'
-            when wake._state(j) = 'waiting' and (j._held_by_pass or j.dedupe_key is not null) and wake._is_held(j)
-              then 'waiting'
+            when wake._state(j) = 'waiting' and (wake._waits_for_steps(j) or j.dedupe_key is not null)
+                 and wake._is_held(j) then 'waiting'
             when j.execute_at <= clock.moment then 'due'
             when j._schedule_error is not null then 'invalid'
             when wake._is_at_rest(j) then 'ended'

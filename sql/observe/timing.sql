@@ -5,17 +5,36 @@ language sql stable parallel safe
 return nullif(current_setting('wake.scheduled_for', true), '')::timestamptz;
 comment on function wake.scheduled_for is 'In a SQL job, the slot that the run is for. NULL outside a job.';
 
+-- A time that the clocks skip runs when they have gone forward, which may be on the next day. It keeps its own date.
+create or replace function wake._date_of_slot(slot timestamptz, schedule text, zone text) returns date
+language plpgsql stable parallel safe set search_path = pg_catalog, pg_temp as $$
+declare
+  a_second constant interval := interval '1 second';
+  shown timestamp := slot at time zone zone;
+  before timestamp := (slot - a_second) at time zone zone;
+  meant timestamp;
+begin
+  -- In UTC, the schedule names wall-clock times, whether or not they exist.
+  if shown - before > a_second and wake._normalise(schedule) <> '@manual'
+     and wake._period(wake._normalise(schedule), schedule) is null
+     and wake._slot_after(schedule, 'UTC', (shown - a_second) at time zone 'UTC', null) at time zone 'UTC' > shown then
+    meant := wake._slot_after(schedule, 'UTC', before at time zone 'UTC', null) at time zone 'UTC';
+  end if;
+  return least(meant, shown)::date;
+end
+$$;
+
 -- It has the installer's rights, since a job may call it from a function that runs as another role.
 create or replace function wake.scheduled_date() returns date
 language plpgsql stable parallel safe security definer set search_path = pg_catalog, pg_temp as $$
 declare
   run bigint := nullif(current_setting('wake.run_id', true), '')::bigint;
-  zone text;
+  timing record;
 begin
   if run is null then
     return wake.scheduled_for()::date;
   end if;
-  select j.timezone into zone
+  select j.schedule, j.timezone into timing
   from wake._leases l left join wake._flow_jobs n on n.job_id = l.job_id
   join wake.jobs j on j.id = coalesce(n.root_id, l.job_id)
   where l.run_id = run;
@@ -23,7 +42,7 @@ begin
     raise exception 'run % is no longer live, or its job is gone, so its time zone is not known', run
       using errcode = 'object_not_in_prerequisite_state', hint = 'Read the date before the job deletes itself.';
   end if;
-  return (wake.scheduled_for() at time zone zone)::date;
+  return wake._date_of_slot(wake.scheduled_for(), timing.schedule, timing.timezone);
 end
 $$;
 comment on function wake.scheduled_date is
@@ -121,9 +140,8 @@ begin
   end if;
   total := cardinality(backfill.slots);
   dropped := backfill.dropped;
-  is_under_way := wake._is_backfilling(job);
-  ended := greatest(total - dropped - coalesce(job._backfill_left, 0)
-                    - (job._in_backfill and (job._occurrence is not null or job._held_by_pass))::int, 0);
+  is_under_way := job._backfill_left is not null;
+  ended := greatest(total - dropped - coalesce(job._backfill_left, 0), 0);
   next_slot := case when is_under_way then backfill.slots[ended + 1] end;
   failed := (select count(*) from unnest(backfill.failed) slot where slot <= backfill.slots[ended]);
 end
@@ -138,4 +156,4 @@ return (select case when p.is_under_way
                                 wake._when(p.next_slot, job.timezone, moment))
                     else format(' Its backfill is over: %s of %s slots succeeded.', p.ended - p.failed, p.total) end
         from wake._backfill_progress(job.id) p
-        where p.total is not null and (job._in_backfill or job._backfill_left > 0));
+        where p.total is not null and (job._cause = 'backfill' or job._backfill_left > 0));

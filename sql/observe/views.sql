@@ -33,9 +33,9 @@ declare
 begin
   return query
   with due as materialized (
-    select j.id, j.name, j.kind, j.queue, wake._cause(j, moment) as cause, ready.since as due_at,
+    select j.id, j.name, j.kind, j.queue, wake._next_cause(j, moment) as cause, ready.since as due_at,
            case when ready.rank = wake._first_lane() then 1 else 2 end as lane,
-           case when j.schedule is not null then wake._slot_that_is_due(j, moment) end as due_slot,
+           case when j.schedule is not null and j._phase is null then wake._slot_that_is_due(j, moment) end as due_slot,
            j._backfill_left > 0 as is_backfilling, ready.ordinality as place
     from wake._ready(lanes.routes, moment, moment, null, null) with ordinality ready
     join wake.jobs j using (id)),

@@ -15,7 +15,7 @@ begin
   end if;
   return concat(format('has been running on %s since %s, as run %s, attempt %s', wake._quote(run.runner),
                        wake._when(run.started_at, job.timezone, moment), run.run_id, run.attempt),
-                case when job._cancelled then '; it was cancelled, and is yet to stop' end,
+                case when job._phase = 'stopping' then '; it was cancelled, and is yet to stop' end,
                 case when not job.enabled then '; it is disabled, and will not start again' end);
 end
 $$;
@@ -36,18 +36,18 @@ begin
                 when isfinite(job.next_due_at) then 'has no next time'
                 else 'has no next time yet, and will get one from the next scan' end;
   elsif start > moment then
-    return case when start = job._retry_at and not job._recovering then
+    return case when start = job._retry_at and job._phase = 'retrying' then
                   format('failed with %s, and waits for retry %s of %s at %s', wake._first_line(job.last_error),
                          job.retries, job.max_retries, at)
                 when start = job.execute_at then 'is not due yet: it is requeued for ' || at
                 else 'is not due yet: its next run is at ' || at end
-           || case when job._held_by_pass then '; ' || hold_up else '' end;
+           || case when wake._waits_for_steps(job) then '; ' || hold_up else '' end;
   end if;
 
   ahead := wake._jobs_ahead(job, moment);
   holder := (select wake._holder(j.xmax) from wake.jobs j where j.id = job.id);
   return concat('has been due since ', at,
-    case wake._cause(job, moment)
+    case wake._next_cause(job, moment)
       when 'requeue' then ' as a requeue' when 'recovery' then ' as a recovery'
       when 'backfill' then ' for its backfill'
       when 'retry' then ' for a retry after ' || wake._first_line(job.last_error) end,
@@ -91,7 +91,8 @@ begin
   return concat(
     -- A backfill is meant to start after its slot, and so is a recurring step, which has its root's.
     case when meant_for < first_attempt.started_at - interval '1 minute' and first_attempt.cause <> 'backfill'
-              and job._pass_at is null then
+              and (job.after is null or not wake._recurs(job))
+              and first_attempt.cause <> 'requeue' then
       format(' Its last run started %s late, at %s.', wake._span(first_attempt.started_at, meant_for),
              wake._when(first_attempt.started_at, zone, moment)) end,
     (select format(' %s.', wake._capitalised(e.detail)) from wake.events e
@@ -136,7 +137,7 @@ declare
 begin
   if wanted is null then
     return coalesce(wake._why_deleted(job, moment), wake._job_id(job)::text);  -- the latter raises the usual error
-  elsif j.status = 'cancelled' and exists (select from wake._flow_jobs where job_id = j.id and outcome = 'skipped') then
+  elsif j.status = 'cancelled' and (wake._pass_step(j.id)).outcome = 'skipped' then
     return format('%s is finished: it was skipped, and so ended cancelled.%s A requeue of a job upstream reopens it. '
                   'To see those: select * from wake.flow(%s);', subject,
                   wake._last_night(j.id, j.timezone, true, moment), j.id);
@@ -154,7 +155,7 @@ begin
                     from wake._findings(array(select g from wake._job_groups(wanted, moment) g), wanted, moment, 0) f
                     order by array_position(wake._problem_codes(), f.problem));
   -- The fix for a failing job is to run it again. Do not offer that for one that is about to run, or is running.
-  if j.execute_at <= moment or wake._state(j) <> 'waiting' then
+  if j.execute_at <= moment or j._phase <> 'in_pass' or wake._state(j) <> 'waiting' then
     problems := array_remove(problems, 'failing');
   end if;
 
@@ -180,8 +181,9 @@ begin
 
   if wake._is_root(j) then
     state := concat(state, ' In its latest pass, ' || wake._labels(array(
-      select n.job_id from wake._flow_jobs n
-      where n.root_id = j.id and n.job_id <> j.id and n.outcome in ('failed', 'cancelled') limit 6))
+      select s.job_id from wake._pass_steps s
+      where s.pass_id = (wake._pass_of(j.id)).id and s.pass_id <> 0 and s.job_id <> j.id
+        and s.outcome in ('failed', 'cancelled') limit 6))
       || ' did not succeed.');
   end if;
   if j.kind = 'wake.alert' then
@@ -197,7 +199,7 @@ begin
   elsif problems = '{}' then
     return state;
   else
-    worst := wake._explain(problems[1], j, moment);
+    worst := wake._explain(problems[1], j, moment, case when problems[1] = 'blocked' then wake._blockers() end);
   end if;
   return format('%s %s. To mend it: %s', state, wake._capitalised(worst.detail), worst.hint);
 end

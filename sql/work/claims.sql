@@ -65,45 +65,55 @@ begin
 end
 $$;
 
+-- A job as it was before this claim, apart from what a user has written since.
+create or replace function wake._unclaimed(job wake.jobs, lease wake._leases) returns wake.jobs
+language plpgsql as $$
+begin
+  job.status := 'pending';
+  job._run_id := null;
+  if lease.cause in ('retry', 'recovery', 'requeue') then
+    job._phase := case lease.cause when 'retry' then 'retrying' when 'recovery' then 'recovering' else 'requeued' end;
+    job._retry_at := lease.started_at;
+    job.execute_at := least(job.execute_at, case when lease.cause <> 'retry' then lease.started_at end);
+    return job;
+  end if;
+
+  job._keys_drawn := job._keys_drawn - 1;
+  insert into wake._unfinished select job.id, job._occurrence, job._key, null, false where lease.cause <> 'schedule'
+  on conflict do nothing;
+  if lease.cause = 'schedule' and job.schedule is not null and job._again then
+    perform wake._user_event(job, 'skipped', format('an edit dropped the slot at %s, which was due',
+                                                    wake._utc(lease.scheduled_for)));
+  elsif lease.cause = 'schedule' and job.schedule is not null then
+    job.next_due_at := lease.scheduled_for;
+    job._delay := case when job.spread is not null then wake._delay(wake._timing_of(job), lease.scheduled_for) end;
+    job._passed_over := null;
+  end if;
+  job._phase := null;  -- first, so that a slot of a backfill is not spent
+  return wake._closed(job);
+end
+$$;
+
 -- Undoes a claim whose command was refused, so that a runner finds the job as it was. If that cannot be done, as after
 -- a cancel or if a user's trigger refuses, this returns false, and the run is recorded as failed instead.
 create or replace function wake._work_release(run_id bigint, refused_command text) returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   l wake._leases;
-  is_further_attempt boolean;
-  request timestamptz;
-  outer_mark text;
+  job wake.jobs;
 begin
   if not wake._work_hold(run_id) then
     return false;
   end if;
   set constraints all immediate;
   delete from wake._leases lease where lease.run_id = _work_release.run_id returning * into l;
-  is_further_attempt := l.cause in ('retry', 'recovery');
-  request := case when l.cause = 'requeue' then least(l.scheduled_for, l.started_at) end;
-
-  outer_mark := wake._begin_own_write();
-  update wake.jobs j
-  set status = 'pending', _run_id = null, updated_at = wake.now(),
-      _needs_runner = j.command is not distinct from refused_command,
-      next_due_at = case when l.cause = 'schedule' and j.schedule is not null then l.scheduled_for
-                         else j.next_due_at end,
-      _delay = case when l.cause <> 'schedule' then j._delay
-                    when j.spread is not null then wake._delay(wake._timing_of(j), l.scheduled_for) end,
-      _passed_over = case when l.cause <> 'schedule' then j._passed_over end,
-      _again = j._again and l.cause <> 'schedule',
-      _backfill_left = case when l.cause = 'backfill' then coalesce(j._backfill_left, 0) + 1 else j._backfill_left end,
-      execute_at = case when l.cause = 'recovery' then least(j.execute_at, l.started_at)
-                        else coalesce(j.execute_at, request) end,
-      _held_requeue = coalesce(j.execute_at, request), _recovering = l.cause = 'recovery',
-      _retry_at = case when is_further_attempt then l.started_at end,
-      _occurrence = case when is_further_attempt then j._occurrence end
-  where j.id = l.job_id and j._run_id = l.run_id and not j._cancelled;
-  if not found then
-    raise no_data_found;  -- which brings the lease back
-  end if;
-  outer_mark := wake._end_own_write(outer_mark);
+  -- If there is no such job, the error brings the lease back.
+  select * into strict job from wake.jobs j where j.id = l.job_id and j._run_id = l.run_id and j._phase = 'running'
+  for no key update;
+  job := wake._unclaimed(job, l);
+  job._needs_runner := job.command is not distinct from refused_command;
+  job.updated_at := wake.now();
+  perform wake._write_job(job);
 
   -- The next claim will merge the same slots again.
   delete from wake.events e where e.job_id = l.job_id and e.at >= l.started_at and e.event = 'merged';

@@ -44,8 +44,8 @@ begin
     perform wake._succeed(run_id, detail);
   exception when others or query_canceled or assert_failure then
     get stacked diagnostics detail = pg_exception_detail, hint = pg_exception_hint;
-    -- It needs no transaction, commits, or uses a new enum value; or EXECUTE refuses it (BEGIN, SELECT INTO, COPY).
-    if sqlstate in ('25001', '2D000', '55P04') or (sqlstate = '0A000' and sqlerrm ~ 'EXECUTE|COPY') then
+    -- EXECUTE refuses some more: BEGIN, SELECT INTO and COPY.
+    if sqlstate = any(wake.refusal_codes()) or (sqlstate = '0A000' and sqlerrm ~ 'EXECUTE|COPY') then
       if wake._work_release(run_id, command) then
         raise notice 'job % is left for a runner: %', job, wake._first_line(sqlerrm);
         return 'left';

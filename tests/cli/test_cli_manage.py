@@ -28,9 +28,9 @@ def test_cancel_stops_a_run_and_says_when_there_is_none(db, clock, command, repo
 def test_requeue_of_a_failing_job_does_not_advise_a_requeue(db, clock, command):
     db.insert(name="report", schedule="@daily", next_due_at=clock.now, max_retries=0)
     db.sweep(error="disk full")
-    assert "wake.requeue" in command("why", "report")[1]
+    assert "wake.retry" in command("why", "report")[1]
 
-    assert "wake.requeue" not in command("requeue", "report")[1]
+    assert "wake.retry" not in command("requeue", "report")[1]
 
 
 def test_notices_are_shown_apart_from_the_json(db, command, report):

@@ -42,7 +42,7 @@ def test_a_sweep_runs_each_databases_jobs_there_and_tells_handlers_where(cluster
     assert all(re.fullmatch(r"[\w.%-]+", key, re.ASCII) for key in keys)
 
 
-def test_a_runner_on_one_database_names_it_to_handlers_but_not_in_keys_or_lines(cluster, caplog):
+def test_a_runner_on_one_database_names_it_to_handlers_but_not_in_lines(cluster, caplog):
     db = cluster.add("shop")
     library.handler("where")(lambda run: f"{run.database} {run.idempotency_key}")
     job = db.insert(kind="where", execute_at="2020-01-01Z")
@@ -50,7 +50,7 @@ def test_a_runner_on_one_database_names_it_to_handlers_but_not_in_keys_or_lines(
     with caplog.at_level("INFO"):
         library.run_once(db.dsn)
 
-    assert job.runs[0].output == "shop pgwake-1-20200101T000000.000000Z"
+    assert re.fullmatch(r"shop pgwake-[0-9a-f]{12}-1-1577836800-1", job.runs[0].output)
     assert re.search(r"info run job=1 status=succeeded duration=\S+ run_id=1$", caplog.messages[-1])
 
 

@@ -1,7 +1,6 @@
 """Whatever happens to a backfill, its slots run in order, its passes do not mix, and it ends with a true count."""
 
 import contextlib
-from itertools import groupby
 from random import Random
 
 import pytest
@@ -93,16 +92,16 @@ class Walk:
         assert ended + dropped == total
         assert dropped == 0 or any("cancel(" in line for line in self.story)
         runs = self.db.rows("select * from wake.runs where scheduled_for <= %s order by id", SLOTS[-1])
-        # A slot whose retry gave way to a requeue waits to start again, so a cancel may still drop it.
-        started = [slot for slot, _ in groupby(run.scheduled_for for run in runs)]
-        assert started in (SLOTS[:ended], SLOTS[: ended + min(dropped, 1)])
+        # A requeue tries a slot that has failed again. For a flow, that is a whole pass.
+        failures = {run.scheduled_for for run in runs if run.status != "succeeded"}
+        assert [run.scheduled_for for run in runs if run.cause == "backfill"] == SLOTS[:ended]
         succeeded = [run.scheduled_for for run in runs if run.job_name == "report" and run.status == "succeeded"]
-        assert len(set(succeeded)) == len(succeeded)
-        spoilt = {run.scheduled_for for run in runs if run.status != "succeeded"}
+        repeated = {slot for slot in succeeded if succeeded.count(slot) > 1}
+        assert repeated <= (failures if self.steps else set())
         last_runs = {(run.job_name, run.scheduled_for): run.status for run in runs}
         given_up = {slot for (_, slot), status in last_runs.items() if status != "succeeded" and slot in SLOTS[:ended]}
         assert len(given_up) <= failed
-        assert failed <= len(spoilt) or any("cancel(" in line or "status =" in line for line in self.story)
+        assert failed <= len(failures) or any("cancel(" in line or "status =" in line for line in self.story)
         assert {problem for _, problem in problems(self.db)} <= {"failing", "always_skipped", "interrupted"}
 
 

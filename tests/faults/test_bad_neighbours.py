@@ -37,7 +37,7 @@ POISON = [
     {"retries": 2**31 - 2, "max_retries": 2**31 - 1},
     {"retries": -(2**31), "max_retries": -1},
     {"status": "running"},
-    {"status": "running", "_run_id": 2**63 - 1},
+    {"status": "running", "_run_id": 2**63 - 1, "_phase": "running", "_cause": "?", "_occurrence": "infinity"},
     {"status": "unheard of"},
     {"command": None},
     {"args": "[" * 2000 + "]" * 2000},

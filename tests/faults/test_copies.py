@@ -116,7 +116,7 @@ def test_rows_that_arrive_by_logical_replication_are_adopted_after_the_cut_over(
     try:
         old.insert(name="running")
         old.insert(name="locked")
-        _, locked = old.scan()
+        running, locked = old.scan()
         with old.connect().conn as user:
             user.execute("begin; select from wake.jobs where name = 'locked' for update")
             old.finish(locked)
@@ -128,7 +128,8 @@ def test_rows_that_arrive_by_logical_replication_are_adopted_after_the_cut_over(
         assert {"jobs", "history", "events", "_leases", "_results"} <= set(tables)
         for table in tables:
             rows = f"select t::text from wake.{table} t order by 1"
-            eventually(lambda rows=rows: new.rows(rows) == old.rows(rows), 60)
+            eventually(lambda rows=rows: set(old.rows(rows)) <= set(new.rows(rows)), 60)
+            assert len(new.rows(rows)) == len(old.rows(rows)) + (table == "_installations")
     finally:
         new.execute("drop subscription move")
     Clock(new).set("2027-01-04 08:00:30Z")  # the old runner's lease has expired
@@ -136,6 +137,7 @@ def test_rows_that_arrive_by_logical_replication_are_adopted_after_the_cut_over(
     [recovered] = new.sweep(queues=["default"])
 
     assert (recovered.name, recovered.cause) == ("running", "recovery")
+    assert recovered.idempotency_key == running.idempotency_key
     assert new.column("select status from wake.runs where job_name in ('done', 'running') order by id") == [
         "succeeded",
         "lost",

@@ -23,6 +23,7 @@ def test_the_engine_agrees_with_the_model_and_every_pass_ends(db):
     seen = take_walks(db, SEED, effort(6, 200))
 
     assert set(seen) >= {"schedule", "after", "requeue", "retry", "recovery", "refused", "deduplicated", "pruned"}
+    assert "withdrawn" in seen
     assert set(seen) >= {"waiting", "due", "running", "retrying", "disabled", "failed", "cancelled", "skipped"}
 
 
@@ -36,12 +37,15 @@ def test_a_bookmark_changes_nothing(db):
 
 # Each bug is an edit to the text of one function: (function, right text, wrong text).
 BUGS = {
-    "one pass's outcomes count in the next": ("_begin_pass", "where step_id = any(job_ids)", "where false"),
+    "a pass has no links": ("_begin_pass", "where l.step_id = any(job_ids)", "where false"),
+    "a step runs though its parent was replaced": ("_decide_step", "wake._lost_parent(node)", "null"),
+    "a step starts before its parents": ("_check_parents_have_ended", "open_ids <> '{}'", "false"),
+    "a withdrawn request is a failure": ("_moved_on", "node.skip_reason is null and", "false and"),
     "a limit has one place more": ("_free_places", "queue.max_running -", "queue.max_running + 1 -"),
-    "passes overlap": ("_is_held", "job._held_by_pass or", ""),
+    "passes overlap": ("_is_held", "wake._waits_for_steps(job) or", ""),
     "a key holds nothing": ("_is_held", "job.dedupe_key is not null", "false"),
     "a cancelled run is no failure": ("_ended_as", "in ('failed', 'cancelled')", "= 'failed'"),
-    "a skipped one-off stays skipped": ("_reopen_followers", "n.outcome = 'skipped'", "false"),
+    "a skipped one-off stays skipped": ("_reopen_followers", "s.outcome = 'skipped'", "false"),
 }
 
 
@@ -52,5 +56,5 @@ def test_the_model_catches_a_planted_bug(db, bug):
     assert definition.count(right) == 1, "the engine's text has changed, so plant this bug another way"
     db.execute(definition.replace(right, wrong))
 
-    with pytest.raises(Disagreement, match=r"^(wake\.flow|wake\.due|the order of claims)"):
+    with pytest.raises(Disagreement, match=r"^(wake\.flow|wake\.due|the order of claims|whether it is refused)"):
         take_walks(db, seed=1, count=200)

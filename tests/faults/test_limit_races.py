@@ -1,7 +1,6 @@
 """Queue limits and dedupe keys hold when many connections claim, end and enqueue at the same moment."""
 
 import contextlib
-import sys
 import time
 from functools import partial
 from random import Random
@@ -9,12 +8,10 @@ from random import Random
 import pytest
 from psycopg.errors import SerializationFailure
 
-from support import earlier
 from support.crowd import at_once, meanwhile
 from support.database import eventually
 from support.effort import SEED, effort
 from support.ledger import MOST_AT_ONCE
-from support.processes import Process
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -23,12 +20,10 @@ def unfinished(db):
     return db.value("select count(*) from wake.jobs where status in ('pending', 'running')")
 
 
-def test_no_mix_of_runners_exceeds_a_limit(db, pgwake, cleanup, tmp_path):
+def test_no_mix_of_runners_exceeds_a_limit(db, pgwake):
     chance = Random(SEED)
     db.execute("insert into wake.queues values ('default', 3)")
-    released = {"PYTHONPATH": str(earlier.check_out(earlier.COMMITS[0], tmp_path) / "runner")}
-    command = [sys.executable, "-m", "pgwake", "run", "--name", "released", "--poll", "100ms"]
-    cleanup(contextlib.closing(Process(command, pgwake.env | released, tmp_path)))
+    pgwake.start("run", "--name", "daemon", "--poll", "100ms")
     most_seen = 0
 
     def scan(connection, name):

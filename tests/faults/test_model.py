@@ -71,7 +71,7 @@ BUGS = {
         (sql_jobs_commit, "status of job"),
     ),
     "a cancel overrules a success": (
-        ("_ending", "(run_status = 'succeeded'::text)", "(run_status = 'succeeded' and not was_cancelled)"),
+        ("_ending", "(run_status = 'succeeded'::text)", "(run_status = 'succeeded' and job._phase <> 'stopping')"),
         (sql_jobs_commit, "status of job"),
     ),
     "a deleted job may succeed": (
@@ -108,7 +108,23 @@ BUGS = {
     ),
     "a new time is lost during a run": (
         ("_edit_one_off", "job._again := true;", "null;"),
+        (every_edit_in_every_state, "next_due_at of job"),
+    ),
+    "a requeue forgets the slot that failed": (
+        ("_kept_slot", "else wake._unfinished_slot(job)", ""),
+        (every_edit_in_every_state, "(the claim|the key) of job"),
+    ),
+    "a withdrawn request runs a finished one-off": (
+        ("_withdrawn", "coalesce(request.status, job.status)", "job.status"),
         (every_edit_in_every_state, "status of job"),
+    ),
+    "a slot vanishes in silence": (
+        ("_note_dropped_slot", "old.kind <> 'wake.alert'", "false"),
+        (every_edit_in_every_state, "events"),
+    ),
+    "other work has the same key": (
+        ("_forget_keys", "job._key is not null", "false"),
+        (every_edit_in_every_state, "the key of job"),
     ),
     "nothing is adopted": (
         ("_adopt", "job_ids = '{}'", "true"),

@@ -238,7 +238,7 @@ def test_of_the_calls_that_wait_for_an_upgrade_only_a_runners_may_have_to_be_mad
         (team.run, "select wake.finish_many('{2}')"),
         (team.run, "select wake.finish_many('{3}', '{boom}')"),
         (team.run, "select wake.next_scan_in()"),
-        (team.write, "select wake._succeed(4, 'done')"),
+        (team.run, "select wake.finish(4, null, 'done')"),
         (team.write, "select wake.cancel('job 5')"),
         (team.write, "select wake.enqueue('select 1', at => '2100-01-01')"),
         (team.write, "select wake.schedule('new', '@daily', 'select 1')"),

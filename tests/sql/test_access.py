@@ -85,7 +85,7 @@ def test_a_writer_gains_nothing_from_the_protocol(db, member):
     assert writer.finish(run, "no") is False
 
     mine = writer.insert(_run_id=run.run_id)
-    mine.update(_run_id=run.run_id, _cancelled=True)
+    mine.update(_run_id=run.run_id, _phase="stopping")
     writer.execute(f"set wake.run_id = {run.run_id}; delete from wake.jobs where id = {mine.id}")
     assert (theirs.runs[0].status, db.heartbeat(run)) == ("running", [])
 

@@ -22,10 +22,10 @@ def check_now(db):
 
 
 def attempt(db, error=None):
-    """Makes the delivery that is due, and returns the two parts of its key."""
+    """Makes the delivery that is due, and returns its key."""
     [run] = db.scan(kinds=["tell"])
     db.finish(run, error)
-    return run.job_id, run.scheduled_for
+    return run.idempotency_key
 
 
 @pytest.mark.parametrize("pause", ["0", "1 minute"])
@@ -52,7 +52,7 @@ def test_a_message_that_is_sent_again_keeps_its_key_and_its_place_at_the_front(d
     db.finish(again, "no answer")
     db.execute("select wake.requeue(%s)", again.job_id)
 
-    assert first == (again.job_id, again.scheduled_for) == attempt(db)
+    assert first == again.idempotency_key == attempt(db)
 
 
 def test_a_message_that_changes_while_it_waits_to_be_sent_again_has_a_new_key(db):

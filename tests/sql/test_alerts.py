@@ -35,9 +35,10 @@ def test_a_job_that_fails_each_minute_for_ten_hours_makes_two_messages(db, clock
         "job_name": "sync",
         "problem": "failing",
         "detail": 'its last run failed with "boom"',
-        "hint": f"select wake.requeue({job.id}); -- once the cause is mended",
+        "hint": f"select wake.retry({job.id}); -- once the cause is mended; "
+        f"or accept it: select wake.dismiss({job.id});",
     }
-    for part in (db.conn.info.dbname, "`sync`", "failing", "boom", "wake.requeue"):
+    for part in (db.conn.info.dbname, "`sync`", "failing", "boom", "wake.retry"):
         assert part in started["text"]
     assert mended["new"] == [] and "failing" in codes(mended)[1]
 

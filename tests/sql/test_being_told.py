@@ -217,7 +217,7 @@ def test_why_tells_of_a_failure_and_of_a_skip(db, clock):
 def test_why_offers_no_requeue_to_a_job_that_has_one(db, clock):
     db.insert(name="sync", max_retries=0, schedule="@daily", execute_at=clock.now)
     db.sweep(error="boom")
-    assert "To mend it: select wake.requeue" in why(db, "sync")
+    assert "To mend it: select wake.retry" in why(db, "sync")
 
     db.execute("select wake.requeue('sync')")
     assert "wake.requeue" not in why(db, "sync") and "Its last run failed at" in why(db, "sync")

@@ -24,7 +24,16 @@ def run_a_pass(db, root="root"):
 def stored(db):
     return [
         db.rows(f"select t::text from wake.{table} t order by 1")
-        for table in ("jobs", "events", "_flow_jobs", "_flow_links", "_flow_work")
+        for table in (
+            "jobs",
+            "events",
+            "_flow_jobs",
+            "_flow_links",
+            "_flow_work",
+            "_passes",
+            "_pass_steps",
+            "_pass_links",
+        )
     ]
 
 
@@ -118,7 +127,7 @@ def test_a_parent_is_deleted_together_with_its_steps_or_replaced_under_its_name(
     assert db.heartbeat(run) == [run.run_id]
     db.finish(run, "stopped")
 
-    assert db.scan() == [] and stored(db)[2:] == [[], [], []]
+    assert db.scan() == [] and not any(stored(db)[2:])
 
 
 def test_a_rename_keeps_the_link_even_if_another_job_takes_the_old_name(db, app):

@@ -219,7 +219,8 @@ def test_a_step_that_is_added_during_a_pass_joins_the_next(db, clock, etl):
     assert db.scan() == [] and '"clean" joins the next pass' in db.notices[-1]
 
     db.finish(orders)
-    assert drain(db) == ["report"]
+    assert drain(db) == []
+    assert skips(db) == {"report": 'its parent "orders" was deleted or replaced during the pass'}
     clock.advance("1 day")
     assert drain(db) == ["etl", "orders", "users", "clean", "report"]
 
@@ -238,7 +239,7 @@ def test_a_pass_survives_a_deleted_step_a_rename_and_pruning(db, clock, etl):
     assert db.scan() == []
 
     db.finish(orders)
-    assert drain(db) == ["report"]
+    assert (drain(db), states(db, "etl")) == ([], {"etl": "succeeded", "sales": "succeeded", "report": "skipped"})
     assert db.value("select after from wake.jobs where name = 'report'") == ["sales"]
     clock.advance("1 day")
     assert drain(db) == ["etl", "sales", "report"]
@@ -369,7 +370,7 @@ def test_a_parent_is_not_pruned_before_its_steps_have_ended(db, clock):
     for _ in range(3):
         clock.advance("15 days")
         db.scan()
-    for table in ("jobs", "_flow_jobs", "_flow_links", "_flow_work"):
+    for table in ("jobs", "_flow_jobs", "_flow_links", "_flow_work", "_passes", "_pass_steps", "_pass_links"):
         assert db.value(f"select count(*) from wake.{table}") == 0
 
 

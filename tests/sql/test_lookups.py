@@ -67,7 +67,7 @@ def test_problems_are_listed_without_reading_finished_one_offs(db, clock):
         ("status = 'done'", "unscheduled"),
         ("schedule = '@daily'", "unscheduled"),
         ("status = 'cancelled', execute_at = wake.now()", "unscheduled"),
-        ("_run_id = 7", "stale"),
+        ("_run_id = 7, _phase = 'running', _cause = 'schedule', _occurrence = created_at", "stale"),
     ],
 )
 def test_a_finished_job_that_is_a_problem_is_found_among_the_others(db, clock, edit, problem):

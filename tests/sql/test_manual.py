@@ -11,7 +11,7 @@ COMMENTS = """
     from pg_class where relnamespace = 'wake'::regnamespace and relkind in ('r', 'v') and relname !~ 'yoyo'
     union all
     select attname, col_description(c.oid, attnum)
-    from pg_class c join pg_attribute on attrelid = c.oid and attnum > 0
+    from pg_class c join pg_attribute on attrelid = c.oid and attnum > 0 and not attisdropped
     where relnamespace = 'wake'::regnamespace and relkind in ('r', 'v') and relname !~ '^(_|yoyo)'"""
 
 

@@ -74,6 +74,9 @@ def test_unscheduled(db, clock):
     assert job.next_due_at == utc("2027-01-04 09:00")
 
 
+A_RETRY = {"_phase": "retrying", "_cause": "schedule", "_occurrence": "2027-01-01"}
+
+
 @pytest.mark.parametrize(
     ("row", "runs_now"),
     [
@@ -83,7 +86,7 @@ def test_unscheduled(db, clock):
         ({"status": "queued"}, True),
         ({"status": "failed", "execute_at": "2027-01-01"}, True),
         ({"next_due_at": "2027-01-01", "execute_at": "infinity"}, True),
-        ({"next_due_at": "2027-01-01", "_retry_at": "infinity"}, True),
+        ({"next_due_at": "2027-01-01", "_retry_at": "infinity"} | A_RETRY, True),
     ],
 )
 def test_unscheduled_covers_the_rows_that_adoption_will_not_take(db, clock, row, runs_now):

@@ -25,6 +25,7 @@ def test_an_ordinary_due_job_is_picked_up_with_all_that_a_runner_needs(db, clock
         "cause": "schedule",
         "timeout": timedelta(minutes=5),
         "owner": job.owner,
+        "idempotency_key": job._key,
     }
     assert (job.status, job.next_due_at) == ("running", utc("2027-01-05 09:00"))
 
@@ -226,3 +227,10 @@ def test_scans_are_recorded_by_runner(db, clock):
     assert db.rows("select runner, kinds, queues, last_scan_at from wake.runners") == [
         ("a", ["sql"], ["default"], clock.now)
     ]
+
+
+def test_runs_are_returned_in_their_order_whoever_owns_them(db, clock, member):
+    owners = sorted((member("write").role for _ in range(3)), reverse=True)
+    jobs = [db.insert(owner=owner) for owner in owners]
+
+    assert [run.job_id for run in db.scan()] == [job.id for job in jobs]

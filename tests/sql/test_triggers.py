@@ -97,7 +97,7 @@ def test_a_pause_builds_no_backlog_and_a_one_off_keeps_its_time(db, clock):
     assert [job.next_due_at for job in (cron, interval, one_off)] == [
         utc(f"2027-01-04 {time}") for time in ("15:00", "16:00", "09:00")
     ]
-    assert cron.events == ["paused", "resumed"]
+    assert cron.events == ["paused", "resumed", "skipped"]
 
 
 def test_a_written_next_due_at_is_kept_and_a_past_one_is_a_missed_slot(db, clock):

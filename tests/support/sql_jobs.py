@@ -30,7 +30,7 @@ class SqlJobs:
         )
         self.logins.runner_role = role or db.value("select session_user")
         self.logins.database = db.value("select current_database()")
-        self._kind = Sql(self.logins, lease=30)
+        self._kind = Sql(self.logins, 30, db.value("select wake.refusal_codes()"))
 
     async def __aenter__(self):
         return self

@@ -20,7 +20,18 @@ def actions(rows):
 
 def everything(db):
     """All that a call could change. xmin shows even a write that changed no value."""
-    tables = ("jobs", "events", "_flow_jobs", "_flow_links", "_flow_work", "_leases", "_listed_names")
+    tables = (
+        "jobs",
+        "events",
+        "_flow_jobs",
+        "_flow_links",
+        "_flow_work",
+        "_passes",
+        "_pass_steps",
+        "_pass_links",
+        "_leases",
+        "_listed_names",
+    )
     return [db.column(f"select (xmin, t)::text from wake.{table} t order by 1") for table in tables]
 
 

@@ -23,8 +23,8 @@ from (select %s::text, %s::bigint offset 0) given (job, number)"""
 # the row as it was, and marks the steps that are not to run, so those are counted too.
 _ROW = """
 select pg_catalog.to_jsonb(j) - 'updated_at' - '_written_in' as job,
-       (select count(*) from wake._flow_jobs n
-        where j.id in (n.job_id, n.root_id) and n.sits_out in ('cancelled', 'pass was cancelled')) as cancelled_steps
+       (select count(*) from wake.flow(j.id) member join wake._pass_steps s using (job_id)
+        where s.skip_reason is not null) as cancelled_steps
 from wake.jobs j where id = %s for no key update"""
 
 

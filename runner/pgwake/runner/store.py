@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
 
 from pgwake import exact_json
 from pgwake.database import listing, pooler
@@ -29,7 +30,8 @@ _OTHER_ENVIRONMENT = "this database belongs to environment "
 _SCAN = """
 select run_id, job_id, name, kind, command, nullif(args, '{}')::text,
        date_part('epoch', least(greatest(scheduled_for, '0001-01-02Z'), '9999-12-30Z')), attempt, cause,
-       case when timeout is not null then least(greatest(date_part('epoch', timeout), 0), 1e9) end, owner
+       case when timeout is not null then least(greatest(date_part('epoch', timeout), 0), 1e9) end, owner,
+       idempotency_key
 from wake.scan(%(runner)s, %(max_jobs)s::int, %(kinds)s, %(queues)s, %(lease)s, %(environment)s,
                due_by => %(due_by)s, poll => %(poll)s, trusted_owners => %(trusted_owners)s)"""
 _SCAN_FOR_DELIVERIES = _SCAN.replace("%(max_jobs)s::int", "wake.hold_deliveries(%(kinds)s, %(queues)s, %(due_by)s)")
@@ -79,6 +81,8 @@ class Store:
 
     def __init__(self, parameters: Parameters, options: Options, log: Log, database: str | None = None) -> None:
         """`database` is its name, if it is one of many."""
+        self.refusal_codes: set[str] = set()
+        """`open` fills this."""
         self._database = database or ""
         self._is_one_of_many = database is not None
         self._guard = self._require_trust if options.all_databases else None
@@ -110,6 +114,8 @@ class Store:
         is_installed, _ = await self._reports.call(schema.IS_INSTALLED)
         applied, _ = await self._reports.call(schema.APPLIED) if is_installed else ([], [])
         schema.require_current({name for (name,) in applied})
+        [(codes,)], _ = await self._reports.call("select wake.refusal_codes()")
+        self.refusal_codes.update(codes)
         if self._options.once:
             [(self._arguments["due_by"],)], _ = await self._reports.call("select pg_catalog.to_json(wake.now())")
         for owner in self._options.trust_owners:
@@ -233,8 +239,8 @@ class Store:
 
     def _as_scan(self, rows: Rows, events: list[Event]) -> Scan:
         scan = Scan(events=events)
-        db, many = self._database, self._is_one_of_many
-        for run_id, job_id, name, kind, command, args, slot, attempt, cause, timeout, owner in rows:
+        db = self._database
+        for run_id, job_id, name, kind, command, args, slot, attempt, cause, timeout, owner, key in rows:
             try:
                 read = exact_json.loads_as_written if kind in ("http", "shell") else exact_json.loads
                 args = {} if args is None else read(args)
@@ -242,8 +248,10 @@ class Store:
                 scan.unreadable[run_id] = f"Python cannot read this job's args: {error}"
             slot = datetime.fromtimestamp(slot, UTC)
             timeout = None if timeout is None else timedelta(seconds=timeout)
+            if self._is_one_of_many and key.endswith("Z"):  # an earlier release stored it, and sent it with this ending
+                key = f"{key}-{quote(db, safe='')}"
             scan.runs.append(
-                Run(run_id, job_id, name, kind, command, args, slot, attempt, cause, timeout, owner, False, db, many)
+                Run(run_id, job_id, name, kind, command, args, slot, attempt, cause, timeout, owner, False, db, key)
             )
         return scan
 

@@ -80,7 +80,8 @@ class Wake:
         __tracebackhide__ = True
         allow, http_env = ([names] if isinstance(names, str) else list(names) for names in (allow, http_env))
         raised: dict[int, BaseException] = {}
-        handlers = {kind: _noting_errors(function, raised) for kind, function in handler_registry.current().items()}
+        keys: dict[int, str] = {}
+        handlers = {kind: _watched(function, raised, keys) for kind, function in handler_registry.current().items()}
         served = {"sql", *allow, *handlers}
         runs: list[EndedRun] = []
         with self._connect() as conn, handler_registry.replaceable() as replacements:
@@ -104,6 +105,8 @@ class Wake:
                     break
             left = [kind for (kind,) in conn.execute(_KINDS_DUE) if kind not in served]
 
+        for run in runs:
+            run.idempotency_key = keys.get(run.run_id, run.idempotency_key)
         for kind in left:
             fix = f"Call drain(allow={kind!r})." if kind in ("shell", "http") else "Import or register its handler."
             warnings.warn(f"drain() did not run the jobs of kind {kind!r}. {fix}", stacklevel=2)
@@ -140,8 +143,8 @@ def _raise_first_failure(runs: list[EndedRun], raised: dict[int, BaseException])
             raise Error(f"{job} ended as {run.status}: {run.error}")
 
 
-def _noting_errors(function: Handler, raised: dict[int, BaseException]) -> Handler:
-    """The runner keeps only an exception's text. This keeps the exception, by the run's id."""
+def _watched(function: Handler, raised: dict[int, BaseException], keys: dict[int, str]) -> Handler:
+    """History has only an exception's text, and no idempotency key. This keeps both, by the run's id."""
 
     async def awaited(run: Run, work: Awaitable[object]) -> object:
         __tracebackhide__ = True
@@ -153,6 +156,7 @@ def _noting_errors(function: Handler, raised: dict[int, BaseException]) -> Handl
 
     def call(run: Run) -> object:
         __tracebackhide__ = True
+        keys[run.run_id] = run.idempotency_key
         try:
             value = function(run)
         except BaseException as error:

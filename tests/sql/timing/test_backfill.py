@@ -62,13 +62,13 @@ def test_only_slots_that_the_dates_and_calendars_allow_are_run(db, clock):
     assert (status(job), problems(db)) == (("ended", None), [])
 
 
-def test_until_is_capped_at_now_and_at_the_pending_slot(db, clock):
+def test_until_is_capped_at_now_and_slots_that_have_come_are_taken_over(db, clock):
     job = daily(db, misfire="all")
     clock.set("2027-01-06 12:00")
 
-    assert backfill(db, since="2027-01-03", until="2030-01-01") == 1
+    assert backfill(db, since="2027-01-03", until="2030-01-01") == 4
     drain(db)
-    assert story(job.runs) == ["schedule 4", "schedule 5", "schedule 6", "backfill 3"]
+    assert story(job.runs) == ["backfill 3", "backfill 4", "backfill 5", "backfill 6"]
 
     job.update(next_due_at="2027-02-01 09:00Z")
     assert backfill(db, since="2027-01-10", until="2030-01-01") == 0
@@ -145,7 +145,8 @@ def test_a_live_slot_is_not_missed_however_the_slot_that_it_waited_for_ends(db, 
     else:
         db.execute(f"select wake.{ending}('report')")
 
-    assert serve(db, clock, clock.now)[:1] == january(4)
+    first = january(1, 4) if ending == "requeue" else january(4)  # a requeue does the slot that was to be retried
+    assert serve(db, clock, clock.now)[: len(first)] == first
     assert details(job) == []
 
 
@@ -200,7 +201,7 @@ def test_a_requeue_goes_before_the_next_slot_and_a_later_one_holds_nothing_up(db
 
 
 @pytest.mark.parametrize("when", ["during the run", "before the retry"])
-def test_a_slot_whose_retry_gave_way_to_a_requeue_starts_again(db, clock, when):
+def test_a_requeue_in_the_place_of_a_slots_retry_does_that_slot(db, clock, when):
     job = daily(db)
     backfill(db)
     [run] = db.scan()
@@ -210,7 +211,7 @@ def test_a_slot_whose_retry_gave_way_to_a_requeue_starts_again(db, clock, when):
 
     drain(db)
 
-    assert story(job.runs) == ["backfill 1", "requeue 4", *ALL_THREE]
+    assert story(job.runs) == ["backfill 1", "requeue 1", *ALL_THREE[1:]]
     assert ({run.attempt for run in job.runs}, progress(job)) == ({1}, (3, 3, 0, 0))
 
 
@@ -282,7 +283,9 @@ def test_the_slots_are_fixed_when_it_is_called(db, clock):
     assert serve(db, clock, "2027-01-04 08:01") == january(1, 2, 3)
 
 
-@pytest.mark.parametrize("edit", [{"schedule": None}, {"schedule": None, "after": ["root"]}])
+@pytest.mark.parametrize(
+    "edit", [{"schedule": None, "next_due_at": "2027-01-04 08:30Z"}, {"schedule": None, "after": ["root"]}]
+)
 def test_a_job_that_loses_its_schedule_loses_its_backfill(db, clock, edit):
     daily(db, "root")
     job = daily(db)

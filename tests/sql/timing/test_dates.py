@@ -310,7 +310,7 @@ def test_a_far_start_is_no_problem_and_an_ended_job_can_become_a_one_off(db, clo
     over = daily(db, ends_at="2020-01-01")
     assert db.scan() == problems(db) == []
 
-    over.update(schedule=None, ends_at=None)
+    over.update(schedule=None, ends_at=None, next_due_at=clock.now)
 
     assert drain(db) == ["report"]
     assert over.status == "succeeded"

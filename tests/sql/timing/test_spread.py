@@ -155,8 +155,11 @@ def test_spread_holds_for_rows_that_bypassed_the_triggers(db, clock):
         assert starts(job) == [SLOT + delay(job.name, HOUR)], job.name
 
 
-@pytest.mark.parametrize(("resumed_at", "next_slot"), [(START - MILLISECOND, SLOT), (START, SLOT + DAY)])
-def test_a_pause_costs_a_slot_only_if_it_lasts_until_the_real_start(db, clock, resumed_at, next_slot):
+@pytest.mark.parametrize(
+    ("resumed_at", "next_slot"),
+    [(START - MILLISECOND, SLOT), (START + HOUR / 60, SLOT), (START + HOUR / 60 + MILLISECOND, SLOT + DAY)],
+)
+def test_a_pause_costs_a_slot_only_if_it_outlasts_the_grace_of_the_real_start(db, clock, resumed_at, next_slot):
     job = daily(db, spread="1 hour")
     job.update(enabled=False)
     clock.set(resumed_at)

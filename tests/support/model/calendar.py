@@ -143,6 +143,12 @@ class Job:
             self.waiting = list(filter(self.allows, self.between(self.now, now)))[:1]
         self.now = now
 
+    def resume(self):
+        """Of the slots that came during the pause, those within misfire_grace are kept."""
+        came = self.waiting[:1] + self.between(self.waiting[0], self.now) if self.waiting else []
+        kept = [slot for slot in came if self.allows(slot) and self.now - self.start_of(slot) <= self.misfire_grace]
+        self.waiting = self.admit([slot for slot in came if slot >= kept[0]]) if kept else []
+
     def run(self):
         """A runner takes all that is due. Returns the slots of the runs."""
         if not self.enabled:
@@ -170,5 +176,7 @@ class Job:
         return [start for start in map(self.start_of, slots) if self.now < start <= self.now + time]
 
     def backfill(self, since, until):
-        until = min(until, self.now, *self.waiting)
-        return [slot for slot in self.slots if since <= slot < until and self.allows(slot)]
+        """It takes over a slot that waits out its spread."""
+        slots = [slot for slot in self.slots if since <= slot < min(until, self.now) and self.allows(slot)]
+        self.waiting = [slot for slot in self.waiting if slot not in slots]
+        return slots

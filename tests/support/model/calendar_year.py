@@ -233,7 +233,7 @@ class Year:
         column = "enabled" if not job.enabled else choice(list(edits)) if job.next_slot() else "ends_at"
         setattr(job, column, edits[column])
         if column == "enabled" and job.enabled:  # a pause builds no backlog
-            job.waiting = [slot for slot in job.waiting if job.start_of(slot) > self.now]
+            job.resume()
         job.row.update(**{column: edits[column]})
         self.tell(column, job.name, edits[column])
 

@@ -1,5 +1,6 @@
 """A random walk over random flows. It takes each step in the database and in flows.py, and compares the two."""
 
+import contextlib
 from collections import Counter
 from datetime import timedelta
 
@@ -29,7 +30,7 @@ class FlowWalk:
         self.start_again()
         actions = [self.scan] * 8 + [self.end_a_run] * 10 + [self.requeue] * 4 + [self.resume, self.add_one_off] * 2
         actions += [self.cancel, self.pause, self.delete, self.add_step, self.set_parents, self.set_limit, self.wait]
-        actions += [self.enqueue_with_key, self.move_job]
+        actions += [self.enqueue_with_key, self.move_job, self.requeue_and_withdraw]
         for _ in range(steps):
             self.move_clock(self.random.choice([0, 1, 5]))
             self.random.choice(actions)()
@@ -42,6 +43,7 @@ class FlowWalk:
         self.move_clock(0)
         self.db.execute("delete from wake.jobs; delete from wake.queues; delete from wake.history")
         hourly = self.random.random() < 0.5
+        self.model.is_manual, self.keys = not hourly, {}
         with self.db.conn.transaction():
             root = self.new_job(name="root", recurs=True, due_at=next_hour(START) if hourly else None)
             self.create(root, "wake.schedule", schedule="0 * * * *" if hourly else "@manual")
@@ -142,14 +144,19 @@ class FlowWalk:
         self.expect("the order of claims", [row.job_id for row in rows], [run.job.id for run in runs])
         for row, run in zip(rows, runs, strict=True):
             run.id = row.run_id
-            found = row.cause, row.attempt, run.job.recurs and row.scheduled_for
+            found = row.cause, row.attempt, row.scheduled_for
             self.expect(f"the run of {label(run.job)}", found, (run.cause, run.attempt, run.pass_at))
+            Trial.expect_key(self, row, run.work)
+            if row.cause == "after":
+                open_parents = [label(parent) for parent in run.job.parents_in_pass if not parent.outcome]
+                self.expect(f"the parents of {label(run.job)} that have not ended", open_parents, [])
             self.seen[run.cause] += 1
 
         left = self.db.column("select id from wake.jobs")
         for job in [job for job in model.jobs if job.id not in left]:
             self.note(f"{job.id} is pruned")
             self.expect(f"whether {job.id} may be pruned", True, job.is_finished and not model.is_needed(job))
+            self.expect(f"whether {job.id} may be reopened", False, model.may_be_reopened(job))
             model.jobs.remove(job)
             self.seen["pruned"] += 1
 
@@ -213,7 +220,7 @@ class FlowWalk:
         arguments = {"at": at, "dedupe_key": job.key, "on_conflict": "replace" if replace else "keep"}
         if waiting:
             self.expect("the job that enqueue returns", self.call(job, "wake.enqueue", **arguments), waiting.id)
-            self.model.enqueue_again(waiting, at, replace)
+            self.model.enqueue_again(waiting, at, replace, job.priority)
             self.seen["deduplicated"] += 1
         else:
             self.create(job, "wake.enqueue", **arguments)
@@ -242,6 +249,18 @@ class FlowWalk:
 
     def requeue(self, job=None):
         self.manage("requeue", job or self.any_job(), self.model.requeue)
+
+    def requeue_and_withdraw(self):
+        """That puts a job and its flow back as they were, so the model has nothing to do."""
+        job = self.any_job()
+        followers = [other for other in self.model.jobs if other.follows(job) or other.follows_in_pass(job)]
+        if job.request or job.sits_out == "new" or not all(follower.outcome for follower in followers):
+            return
+        self.note(f"{label(job)} is requeued, and that is withdrawn")
+        with contextlib.suppress(InvalidParameterValue, ObjectNotInPrerequisiteState):
+            self.db.execute("select wake.requeue(%s)", job.id)
+            self.db.execute("update wake.jobs set execute_at = null where id = %s", job.id)
+            self.seen["withdrawn"] += 1
 
     def cancel(self):
         self.manage("cancel", self.any_job(), self.model.cancel)

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 
 from support.model.edits import Refused
 
+GRACE = timedelta(minutes=1)
 RETRY_DELAY = timedelta(seconds=10)
 
 
@@ -35,7 +36,13 @@ class Job:
     recovering: bool = False
     retries: int = 0
     hand_backs: int = 0
+    is_requeued: bool = False  # a request has taken the place of its retry
+    slot: datetime = None  # that of its latest run
+    unfinished: datetime = None  # the same, if that run's occurrence did not succeed
+    work: object = None  # stands for the idempotency key of that run
 
+    began_with: list = field(default_factory=list)  # its parents when the pass began
+    is_gone: bool = False
     decided: bool = False
     outcome: str = None  # how it has ended in this pass
     has_failure: bool = False  # here or upstream
@@ -51,7 +58,7 @@ class Job:
 
     @property
     def has_started(self):
-        return bool(self.run or self.retry_at)
+        return bool(self.run or self.retry_at or self.is_requeued)
 
     @property
     def is_yet_to_start(self):
@@ -77,8 +84,25 @@ class Job:
     def follows(self, other):
         return any(parent is other or parent.follows(other) for parent in self.parents)
 
+    @property
+    def parents_in_pass(self):
+        return self.began_with if self.recurs else self.parents
+
+    def follows_in_pass(self, other):
+        return any(p is other or (not p.is_gone and p.follows_in_pass(other)) for p in self.began_with)
+
+    @property
+    def has_lost_a_parent(self):
+        has_gained = set(self.parents) - set(self.began_with)
+        return self.recurs and any(p.is_gone or (has_gained and p not in self.parents) for p in self.began_with)
+
     def forget_attempts(self):
-        self.retry_at, self.recovering, self.retries, self.hand_backs = None, False, 0, 0
+        if self.retry_at or self.is_requeued:
+            self.unfinished = self.slot
+        self.retry_at, self.recovering, self.retries, self.hand_backs, self.is_requeued = None, False, 0, 0, False
+
+    def replace_retry(self):
+        self.retry_at, self.recovering, self.retries, self.hand_backs, self.is_requeued = None, False, 0, 0, True
 
     def forget_times(self):
         self.forget_attempts()
@@ -92,7 +116,7 @@ class Job:
 
     def reopen(self, decided):
         self.decided, self.outcome, self.sits_out = decided, None, None
-        self.has_failure = decided and any(parent.outcome and parent.has_failure for parent in self.parents)
+        self.has_failure = decided and any(parent.outcome and parent.has_failure for parent in self.parents_in_pass)
 
 
 @dataclass(eq=False)
@@ -102,6 +126,7 @@ class Run:
     cause: str
     attempt: int
     pass_at: datetime
+    work: object
     id: int = None
     must_stop: bool = False
 
@@ -115,6 +140,7 @@ class Flows:
         self.runs = []  # those that are live
         self.limits = {}  # a paused queue has a limit of 0
         self.pass_at = None
+        self.is_manual = False
 
     @property
     def root(self):
@@ -140,8 +166,8 @@ class Flows:
             return "running"
         if job.sits_out == "new" or (job.is_root and not self.pass_at):
             return "waiting"
-        if job.outcome or not job.enabled:
-            return job.outcome or "disabled"
+        if (job.outcome and not job.is_requeued) or not job.enabled:
+            return (not job.is_requeued and job.outcome) or "disabled"
         if job.retry_at:
             return "retrying"
         return "due" if job.request or (job.due_at and job.due_at <= self.now) else "waiting"
@@ -158,17 +184,15 @@ class Flows:
             step.end("skipped")
         elif not step.decided:
             step.forget_times()
-            if all(parent.outcome for parent in step.parents) and (step.enabled or step.recurs):
+            if all(parent.outcome for parent in step.parents_in_pass) and (step.enabled or step.recurs):
                 self.decide(step)
         return step.outcome is not None
 
     def decide(self, step):
-        step.has_failure = any(parent.has_failure for parent in step.parents)
-        all_succeeded = all(parent.outcome == "succeeded" for parent in step.parents)
+        step.has_failure = any(parent.has_failure for parent in step.parents_in_pass)
+        all_succeeded = all(parent.outcome == "succeeded" for parent in step.parents_in_pass)
         wanted = {"succeeded": all_succeeded, "failed": step.has_failure, "always": True}[step.run_when]
-        if step.sits_out == "new":
-            step.end("succeeded" if all_succeeded else "skipped")
-        elif step.sits_out or not step.enabled or not wanted:
+        if step.sits_out or not step.enabled or not wanted or step.has_lost_a_parent:
             step.end("skipped")
         else:
             step.decided, step.due_at = True, self.now
@@ -194,16 +218,30 @@ class Flows:
                 chosen.append(job)
         return chosen
 
+    def begin_pass(self, root):
+        has_failed = any(job.unfinished == self.pass_at and job.sits_out != "new" for job in self.members)
+        if not (root.is_requeued or (root.request and self.pass_at and has_failed and not self.is_manual)):
+            slot_is_due = root.due_at and root.due_at <= self.now
+            self.pass_at = root.due_at if slot_is_due else root.request
+            root.due_at = next_hour(self.now) if slot_is_due else root.due_at
+        for member in self.members:
+            member.began_with = member.parents
+            member.reopen(decided=member is root)
+
     def claim(self, job):
         cause = job.cause
-        if job.is_root and not job.retry_at:
-            slot_is_due = job.due_at and job.due_at <= self.now
-            self.pass_at = job.due_at if slot_is_due else job.request
-            job.due_at = next_hour(self.now) if slot_is_due else job.due_at
-            for member in self.members:
-                member.reopen(decided=member is job)
-        job.request, job.retry_at, job.recovering = None, None, False
-        job.run = Run(job, job.queue, cause, job.retries + min(job.hand_backs, 3) + 1, job.recurs and self.pass_at)
+        if job.is_root and job.outcome:
+            self.begin_pass(job)
+        slot = self.pass_at if job.recurs else job.slot if job.has_started else None
+        if not job.recurs and not slot:
+            slot = (job.request and job.unfinished) or job.request or job.due_at
+        if not job.has_started and job.unfinished != slot:
+            job.work = object()
+        elif not job.has_started:
+            job.work = object() if job.is_root and self.is_manual else job.work
+        job.slot, job.unfinished = slot, None
+        job.request, job.retry_at, job.recovering, job.is_requeued = None, None, False, False
+        job.run = Run(job, job.queue, cause, job.retries + min(job.hand_backs, 3) + 1, slot, job.work)
         self.runs.append(job.run)
         return job.run
 
@@ -217,6 +255,7 @@ class Flows:
         if result != "succeeded" and not run.must_stop and self.try_again(job, result):
             return
         job.forget_attempts()
+        job.unfinished = None if result == "succeeded" else job.slot
         if job.is_root or (job.decided and not job.request):
             job.end(result if result == "succeeded" else "cancelled" if run.must_stop else "failed")
 
@@ -224,7 +263,12 @@ class Flows:
         is_free = result == "handed back" and job.max_retries > 0 and job.hand_backs < 3
         retry_at = self.now + RETRY_DELAY * 2**job.retries if result == "failed" else self.now
         slot_overtakes = job.is_root and job.due_at and job.due_at <= retry_at
-        if (not is_free and job.retries >= job.max_retries) or (result == "failed" and (job.request or slot_overtakes)):
+        if not is_free and job.retries >= job.max_retries:
+            return False
+        if result == "failed" and job.request:
+            job.replace_retry()
+            return True
+        if result == "failed" and slot_overtakes:
             return False
         job.retry_at, job.recovering = retry_at, result != "failed"
         job.retries += not is_free
@@ -235,11 +279,12 @@ class Flows:
 
     def add(self, job):
         if job.recurs:
-            job.outcome, job.sits_out = ("skipped", None) if job.is_root else (None, "new")
+            job.outcome, job.sits_out = "skipped", None if job.is_root else "new"
         job.decided = not job.parents
         self.jobs.append(job)
 
-    def enqueue_again(self, job, at, replace):
+    def enqueue_again(self, job, at, replace, priority):
+        job.priority = max(job.priority, priority)
         if not job.request:
             job.due_at = at if replace else min(at, job.due_at)
 
@@ -253,19 +298,23 @@ class Flows:
     def is_needed(self, job):
         return any(not step.is_finished for step in self.steps_of(job))
 
+    def may_be_reopened(self, job):
+        return job.outcome == "skipped" and any(p in self.jobs and p.outcome != "succeeded" for p in job.parents)
+
     def delete(self, job):
         if self.is_needed(job):
             raise Refused
         self.jobs.remove(job)
+        job.is_gone = True
         if not job.outcome:  # a finished step may still name it, and be reopened
             job.outcome, job.has_failure = "skipped", False
 
     def set_enabled(self, job, enabled):
         if job.is_root and enabled and not job.enabled and job.due_at and job.due_at <= self.now:
-            job.due_at = next_hour(self.now)
-            if job.retry_at and job.retry_at <= self.now:
+            job.due_at = next_hour(self.now - GRACE - timedelta(seconds=1))
+            if job.retry_at and (job.retry_at <= self.now or (not job.recovering and job.due_at <= job.retry_at)):
                 job.forget_attempts()
-                job.end("skipped" if job.request else "failed")
+                job.end("failed")
         job.enabled = enabled
 
     def requeue(self, job):
@@ -274,22 +323,28 @@ class Flows:
         if job.recurs and job.parents and not job.request:
             self.resume_pass(job)
         elif job.is_finished:
+            if not all(parent.outcome for parent in job.parents):
+                raise Refused
             self.reopen_one_off(job, decided=True)
         elif not job.decided and not job.request:
             raise Refused
         job.request = job.request or (job.retry_at if job.recovering else self.now)
         if job.retry_at:
-            job.forget_attempts()
-            if job.is_root:
-                job.end("skipped")
+            job.replace_retry()
 
     def resume_pass(self, step):
-        undecided = not (step.decided or step.outcome) or (step.sits_out == "new" and self.pass_is_live)
-        if not self.pass_at or undecided or self.root.has_started:
+        is_new = step.sits_out == "new"
+        undecided = not (step.decided or step.outcome) or (is_new and self.pass_is_live)
+        parents = step.parents if is_new else step.began_with
+        is_ending = any(job.sits_out == "pass cancelled" and not job.outcome for job in self.members)
+        if not self.pass_at or undecided or is_ending or self.root.has_started:
             raise Refused
+        if not all(parent.outcome and parent.sits_out != "new" for parent in parents):
+            raise Refused
+        step.began_with = parents
         step.reopen(decided=True)
         for follower in self.members:
-            if follower.follows(step):
+            if follower.follows_in_pass(step):
                 follower.reopen(decided=False)
 
     def reopen_one_off(self, job, decided):

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
+SECOND = timedelta(seconds=1)
 MINUTE = timedelta(minutes=1)
 PERIODS = {"every 90 seconds": timedelta(seconds=90)}
 UNPARSEABLE = "61 * * * *"
@@ -43,6 +44,18 @@ class Occurrence:
     scheduled_for: datetime | None = None  # None if the job was only marked as running
     hand_backs: int = 0
     next_attempt_at: datetime | None = None
+    work: object = field(default_factory=object)  # stands for its idempotency key
+    is_edited: bool = False  # the command has changed since its first attempt
+
+
+@dataclass
+class Replaced:
+    """What a request has taken the place of."""
+
+    state: str | None = None
+    ending: str | None = None
+    retries: int | None = None
+    is_only_time: bool = False
 
 
 @dataclass
@@ -61,6 +74,7 @@ class Run:
     output: str | None = None
     handed_back: bool = False
     rolled_back: bool = False
+    work: object = None
     committed_at: datetime | None = None  # when its effects committed, if it is a SQL job's run
 
     @property
@@ -90,7 +104,11 @@ class Job:
     state: str = "waiting"
     ending: str | None = None  # how a finished one-off ended
     request: datetime | None = None
-    occurrence: Occurrence | None = None
+    replaced: Replaced = field(default_factory=Replaced)
+    occurrence: Occurrence | None = None  # a waiting job has one if a request has replaced its retry
+    unfinished: Occurrence | None = None  # its last one, if that did not succeed
+    was_tried_again: bool = False  # the last run kept an earlier slot
+    last_run_ended_at: datetime | None = None
     run: Run | None = None  # the run that has yet to be settled
     has_new_time: bool = False  # a one-off whose next_due_at was written during its occurrence
     found_unparseable: bool = False
@@ -150,9 +168,12 @@ class Job:
         slot = served = self.next_due_at
         if self.schedule == UNPARSEABLE:
             return self.note_unparseable(now)
-        if self.misfire == "skip" and now - slot > MINUTE:
+        grace = MINUTE
+        if self.was_tried_again:
+            grace += max(filter(None, [slot, self.last_run_ended_at, self.last_succeeded_at])) - slot
+        if self.misfire == "skip" and now - slot > grace:
             self.events.append("skipped")
-            served = self.slot_after(now - MINUTE - timedelta(seconds=1), slot)  # the clock moves in whole seconds
+            served = self.slot_after(now - grace - SECOND, slot)  # the clock moves in whole seconds
         self.next_due_at = self.slot_after(slot if self.misfire == "all" else now, slot)
         return served if served <= now else None
 
@@ -167,7 +188,7 @@ class Job:
         if self.state == "retrying" and self.occurrence.next_attempt_at <= now:
             return 2, self.occurrence.next_attempt_at, "retry"
         keeps_its_time = not self.found_unparseable if self.schedule else self.request is None
-        if self.state == "waiting" and keeps_its_time and has_come(self.next_due_at, now):
+        if self.state == "waiting" and not self.occurrence and keeps_its_time and has_come(self.next_due_at, now):
             return 2, self.next_due_at, "schedule"
         return None
 
@@ -178,28 +199,34 @@ class Job:
         """Returns the new run, or None if the job moves on without one."""
         _, since, cause = self.turn(now)
         if cause in ("retry", "recovery"):
-            self.occurrence.scheduled_for = self.scheduled_for or since
             if cause == "recovery" and has_come(self.request, self.occurrence.next_attempt_at):
                 self.request = None
+        elif cause == "requeue" and (kept := self.occurrence or self.unfinished):
+            self.occurrence = Occurrence(kept.scheduled_for, work=object() if kept.is_edited else kept.work)
+            self.request, self.retries, self.unfinished, self.was_tried_again = None, 0, None, True
         else:
             slot_is_due = self.schedule and not self.found_unparseable and has_come(self.next_due_at, now)
             slot = self.take_slot(now) if slot_is_due else None
+            self.was_tried_again = False
             if cause == "requeue":
                 self.request, self.retries = None, 0
             elif self.schedule and slot is None:
                 return None
             self.occurrence, self.has_new_time = Occurrence(slot or since), False
 
+        self.replaced = Replaced()
         if self.schedule is None and not self.has_new_time:
             self.next_due_at = earliest(self.next_due_at, now)
         attempt = 1 + self.retries + min(self.occurrence.hand_backs, FREE_HAND_BACKS)
         self.state, self.run = "running", Run(self.id, cause, self.scheduled_for, attempt, now, self.timeout)
+        self.run.work = self.occurrence.work
         return self.run
 
     # Ending
 
     def settle(self, run, now):
-        self.run, self.last_error = None, run.error
+        self.run, self.last_error, self.replaced = None, run.error, Replaced()
+        self.last_run_ended_at = run.finished_at or self.last_run_ended_at
         if run.status != "lost":
             self.last_executed_at = run.started_at
         if run.status == "succeeded":
@@ -213,14 +240,18 @@ class Job:
         retry_at = now + min(timedelta(seconds=10) * 2**self.retries, timedelta(hours=1))
         if not is_free and self.retries >= self.max_retries:
             self.events.append("gave_up")
+            self.unfinished = None
             self.close("failed")
         elif run.status in ("lost", "timed_out"):
             self.events.append("recovered")
             self.state, self.occurrence.next_attempt_at = "recovering", now
+            if self.scheduled_for is None:
+                self.occurrence.scheduled_for, self.was_tried_again = self.execute_at, False
             self.retries += not is_free
             self.occurrence.hand_backs += run.handed_back
         elif has_come(self.request, retry_at):
-            self.close("failed")
+            self.replaced = Replaced("retrying", retries=self.retries + 1)
+            self.state, self.occurrence.next_attempt_at, self.retries = "waiting", retry_at, 0
         elif self.slot_comes_by(retry_at):
             self.events.append("gave_up")
             self.close("failed")
@@ -230,12 +261,20 @@ class Job:
 
     def close(self, ending):
         """The occurrence is over. A one-off is finished, unless someone has asked for it again."""
-        if self.schedule is None and not self.has_new_time:
+        ends_here = self.schedule is None and not self.has_new_time
+        if ends_here:
             self.next_due_at = self.request
-        if self.schedule or self.next_due_at:
-            self.start_afresh()
-        else:
-            self.state, self.ending, self.occurrence = "finished", ending, None
+        retries = self.retries
+        self.start_afresh(ending)
+        if ends_here and self.request:
+            self.replaced = Replaced(ending=ending)
+        elif ends_here:
+            self.state, self.ending, self.retries = "finished", ending, retries
 
-    def start_afresh(self):
+    def start_afresh(self, ending):
+        if ending == "succeeded":
+            self.unfinished = None
+        elif self.scheduled_for:
+            self.unfinished = self.occurrence if self.last_error is not None else None
         self.state, self.occurrence, self.retries, self.has_new_time = "waiting", None, 0, False
+        self.replaced = Replaced()

@@ -61,6 +61,10 @@ def a_new_time(trial, jobs):
     trial.edit_all(jobs, edit("next_due_at", timedelta(seconds=300)))
 
 
+def a_new_command(trial, jobs):
+    trial.edit_all(jobs, edit("command", "select 3"))
+
+
 def a_long_pause(trial, jobs):
     trial.edit_all(jobs, edit("pause"))
     trial.move_clock(7200)
@@ -73,7 +77,8 @@ def every_edit_in_every_state(trial, random):
             "running": [a_request, a_new_time],
             "stopping": [a_request, a_new_time],
             "recovering": [a_long_pause, a_new_time, a_request_during_a_lost_run],
-            "retrying": [a_long_pause],
+            "retrying": [a_long_pause, a_request, a_new_command],
+            "finished": [a_request],
         }.get(state, [])
         for twist in (nothing, *twists):
             jobs = jobs_in_state(trial, schedule, state, len(EDITS))

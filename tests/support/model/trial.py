@@ -13,7 +13,7 @@ from support.model.scheduler import LEASE, Scheduler
 
 START = datetime(2031, 3, 3, 8, 0, 55, tzinfo=UTC)
 RUN_COLUMNS = ("job_id", "cause", "scheduled_for", "attempt", "status", "started_at", "finished_at", "error", "output")
-EVENTS = "adopted invalid_schedule skipped recovered gave_up requeued paused resumed deleted"  # others are ignored
+EVENTS = "adopted invalid_schedule skipped recovered gave_up requeued paused resumed dismissed deleted"  # no others
 
 # The clock reads a setting, since replacing the function at each move would throw away every cached plan.
 PREPARE = """
@@ -76,6 +76,8 @@ class Trial:
         self.endings.update((run.cause, run.status) for run in self.model.runs)
         self.model = Scheduler(START)
         self.story = []
+        self.keys = {}  # the idempotency key of each piece of work
+        self.given_a_time = set()  # the jobs for which someone has written a time that has not been used yet
         self.times = {START}
         self.last_scan_at = None
         self.open_run = None  # the run whose transaction is open on the connection sql_job
@@ -91,6 +93,15 @@ class Trial:
         if found != expected:
             steps = "\n".join(self.story)
             raise Disagreement(f"{what}: the engine has {found!r}, and the model {expected!r}\nafter\n{steps}")
+
+    def expect_key(self, row, work):
+        """One key stands for one piece of work."""
+        is_new = work not in self.keys
+        is_in_use = row.idempotency_key in self.keys.values()
+        self.expect(
+            f"the key of job {row.job_id}", self.keys.setdefault(work, row.idempotency_key), row.idempotency_key
+        )
+        self.expect(f"the key of job {row.job_id} is new", not is_in_use, is_new)
 
     def expect_rows(self, noun, rows, expected):
         self.expect(f"the ids of the {noun}s", [row.id for row in rows], sorted(expected))
@@ -151,6 +162,7 @@ class Trial:
         for job in jobs:
             job.next_due_at = job.next_due_at or (job.slot_after(self.now) if job.schedule else self.now)
             self.model.jobs[job.id] = job
+            self.given_a_time.add(job.id)
         return jobs
 
     @step
@@ -159,6 +171,7 @@ class Trial:
         if status == "running":
             job.state, job.occurrence = "running", Occurrence()
         self.model.jobs[job.id] = job
+        self.given_a_time.add(job.id)
 
     @step
     def update_without_triggers(self, job, **values):
@@ -178,6 +191,8 @@ class Trial:
                 edit.apply(job, self.now)
             except Refused:
                 should_be_refused = True
+            if edit.name == "next_due_at" and edit.value is not None:
+                self.given_a_time.add(job.id)
             self.expect(f"whether {edit} is refused for job {job.id}", refused, should_be_refused)
 
     def edit_all(self, jobs, edit):
@@ -208,6 +223,11 @@ class Trial:
         self.expect("the order of claims", [row.job_id for row in rows], [run.job_id for run in runs])
         for row, run in zip(rows, runs, strict=True):
             run.id = row.run_id
+            self.expect_key(row, run.work)
+            if row.cause == "schedule" and self.model.job_of(run).schedule is None:
+                self.expect(f"whether someone gave job {run.job_id} a time", run.job_id in self.given_a_time, True)
+            if row.cause == "schedule":
+                self.given_a_time.discard(run.job_id)
             self.expect(
                 f"the claim of job {run.job_id}",
                 (row.cause, row.scheduled_for, row.attempt, row.timeout, row.command),

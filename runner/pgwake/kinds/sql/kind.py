@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,8 +42,9 @@ class _Again:
 
 
 class Sql(TaskKind):
-    def __init__(self, logins: Logins, lease: float) -> None:
+    def __init__(self, logins: Logins, lease: float, refusal_codes: Collection[str]) -> None:
         super().__init__()
+        self._refusal_codes = refusal_codes
         self._logins = logins
         self._lease = lease
         self._refused_unexpectedly: set[int] = set()
@@ -127,7 +128,7 @@ class Sql(TaskKind):
         try:
             return await attempt.in_transaction(command)
         except psycopg.Error as error:
-            if not needs.is_refusal(error, script):
+            if not needs.is_refusal(error, script, self._refusal_codes):
                 raise
         if not script.may_be_refused:
             self._refused_unexpectedly.add(run.job_id)

@@ -7,7 +7,7 @@ refusal. When in doubt the answer is no, because only a transaction makes a job'
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import psycopg
@@ -157,15 +157,15 @@ async def remember(login: Login, run_id: int) -> None:
             raise
 
 
-def is_refusal(error: psycopg.Error, script: Script) -> bool:
-    """Whether a command failed only because it ran in a transaction."""
-    if error.sqlstate == "25001":
-        # A SET TRANSACTION that comes too late has this code too. Outside a transaction it would silently do nothing.
-        source = error.diag.source_function or ""
-        return not source.endswith("_check_hook") and source != "ImportSnapshot"
-    if error.sqlstate == "2D000":  # a COMMIT, which only a procedure or a DO block can ever be allowed
-        return any(each.head[0] in ("call", "do") for each in script.statements)
-    return error.sqlstate == "55P04"  # an enum's new value, used before it is committed
+def is_refusal(error: psycopg.Error, script: Script, codes: Collection[str]) -> bool:
+    """Whether a command failed only because it ran in a transaction. `codes` are those of wake.refusal_codes()."""
+    # A SET TRANSACTION that comes too late has such a code too. Outside a transaction it would silently do nothing.
+    source = error.diag.source_function or ""
+    if error.sqlstate not in codes or source.endswith("_check_hook") or source == "ImportSnapshot":
+        return False
+    # Only a procedure or a DO block can ever be allowed a COMMIT.
+    is_commit = isinstance(error, psycopg.errors.InvalidTransactionTermination)
+    return not is_commit or any(each.head[0] in ("call", "do") for each in script.statements)
 
 
 def _as_owner(login: Login, query: bytes, with_settings: bool = True) -> bytes:

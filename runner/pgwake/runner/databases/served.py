@@ -68,7 +68,8 @@ class ServedDatabase:
         parameters = shared.parameters if name is None else connection.in_database(shared.parameters, name)
         self._store = Store(parameters, options, self._log, name)
         self._logins = Logins(parameters, options.concurrency, options.trust_owners, self._log_shortage)
-        self._kinds = {**shared.kinds, **({"sql": Sql(self._logins, options.lease)} if options.sql else {})}
+        sql = Sql(self._logins, options.lease, self._store.refusal_codes)
+        self._kinds = {**shared.kinds, **({"sql": sql} if options.sql else {})}
         self._was_paused = True  # unless it says otherwise at the end of a sweep
 
     @property

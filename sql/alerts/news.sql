@@ -15,7 +15,7 @@
 --
 --   delivery_id    the one-off that carries all its news, until a check finds that it has succeeded
 --   test_id        the one-off that wake.test_alert made last
---   events_since   where to go on reading gave_up events. It lags by a minute, since an event may commit late
+--   events_since   where to go on reading events. It lags by a minute, since an event may commit late
 --   events_seen    the events after that time that it has read already
 --   flooded        the codes that had too many jobs to list at its last check
 
@@ -31,7 +31,7 @@ language sql immutable
 return least(2 * absence, interval '1 hour') + 10 * period;
 
 -- The steps that were skipped at their last turn because one of these jobs had failed, each with that job. A new pass
--- resets the flow's own state, so this goes by events.
+-- replaces the last one, so this goes by events.
 create or replace function wake._skipped_behind(failing bigint[]) returns table (job_id bigint, failing_id bigint)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
@@ -101,10 +101,13 @@ $$;
 create or replace function wake._describe_items(alert_id bigint, moment timestamptz) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
+declare
+  blockers jsonb := (select wake._blockers() from wake._alert_items i
+                     where i.alert_id = alert_id and i.problem = 'blocked' and i.is_untold limit 1);
 begin
   update wake._alert_items i
-  set (detail, hint) = (select words.detail, words.hint from wake.jobs j, wake._explain(i.problem, j, moment) words
-                        where j.id = i.job_id)
+  set (detail, hint) = (select words.detail, words.hint
+                        from wake.jobs j, wake._explain(i.problem, j, moment, blockers) words where j.id = i.job_id)
   where i.alert_id = alert_id and (i.problem, i.subject) in (
     select first.problem, first.subject
     from (select n.*, row_number() over (partition by n.problem order by n.job_id) as place from wake._alert_items n
@@ -121,7 +124,8 @@ language plpgsql set search_path = pg_catalog, pg_temp set plan_cache_mode = for
 begin
   with missing as (
     select i.problem, i.subject from wake._alert_items i
-    where i.alert_id = alert.id and i.is_present and (i.problem <> all(flooded) or i.problem = 'gave_up')
+    where i.alert_id = alert.id and i.is_present and i.problem <> 'missed'
+      and (i.problem <> all(flooded) or i.problem = 'gave_up')
     except
     select code, c.subject
     from unnest(current) c, unnest(case c.problem when 'failing' then '{failing,gave_up}' when 'gave_up' then '{}'
@@ -157,6 +161,25 @@ begin
 end
 $$;
 
+-- Slots that these events tell of, if they are an hour or more apart. That is news once, and nothing resolves it.
+create or replace function wake._add_missed_slots(alert wake.jobs, events wake.events[], moment timestamptz)
+returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+  insert into wake._alert_items as i (alert_id, problem, subject, job_id, job_name, detail, hint, appeared_at)
+  select alert.id, 'missed', format('%s at %s', j.id, wake._utc(e.since)), j.id, j.name,
+         format('its slots from %s until %s did not run', wake._utc(e.since), wake._utc(e.until)),
+         format('select wake.backfill(%s, %L, %L);', j.id, wake._utc(e.since), wake._utc(e.until)), moment
+  from (select job_id, min(lower(_missed)), max(upper(_missed)) from unnest(events) group by 1)
+    e (job_id, since, until),
+  lateral (select * from wake.jobs where id = e.job_id offset 0) j
+  where j.kind <> 'wake.alert' and wake._alert_covers(alert, j.id, j.name)
+    and (wake._try_slot(j.schedule, j.timezone, e.since, e.since)).slot - e.since >= interval '1 hour'
+  limit wake._most_items()
+  on conflict do nothing;
+end
+$$;
+
 -- Brings an alert's items up to date with the database, and returns its new state.
 create or replace function wake._gather_news(alert wake.jobs, state wake._alerts, moment timestamptz)
 returns wake._alerts
@@ -169,19 +192,23 @@ declare
   events_since timestamptz := least(greatest(state.events_since, moment - interval '1 minute'), moment);
   events_seen bigint[];
   given_up bigint[];
+  missed wake.events[];
   current wake._alert_items[];
   flooded text[];
 begin
   -- A job that is known to be failing is no news when it gives up.
   select coalesce(array_agg(e.id) filter (where e.at >= events_since), '{}'),
-         array_agg(distinct e.job_id) filter (where seen.id is null and failing.subject is null)
-  into events_seen, given_up
+         array_agg(distinct e.job_id)
+           filter (where seen.id is null and e.event = 'gave_up' and failing.subject is null),
+         array_agg(e) filter (where seen.id is null and e._missed is not null and 'missed' = any(codes))
+  into events_seen, given_up, missed
   from wake.events e
   left join unnest(state.events_seen) seen (id) using (id)
   left join wake._alert_items failing
     on (failing.alert_id, failing.problem, failing.subject) = (alert.id, 'failing', e.job_id::text)
    and failing.is_present and failing.gone_at is null
-  where e.at >= state.events_since and e.event = 'gave_up';
+  where e.at >= state.events_since and (e.event = 'gave_up' or not isempty(e._missed));
+  perform wake._add_missed_slots(alert, missed, moment);
 
   current := array(select c from wake._current_items(alert, state, given_up, moment) c);
   flooded := array(select problem from unnest(current) where problem = any(codes)

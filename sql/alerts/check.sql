@@ -17,9 +17,7 @@ call wake._pin_plans('_ahead_of_all');
 
 -- Has a message delivered, and returns the delivery's id. An earlier delivery that has not succeeded is used again.
 -- So a receiver that is down makes one failing job, not one for each check.
---
--- A run's idempotency key is made of its job's id and its scheduled_for. So _pass_at gives each message a scheduled_for
--- of its own, whatever its place in the lane. A message that is sent again unchanged keeps it, unless it is a new test.
+-- A message that is sent again unchanged keeps its idempotency key, unless it is a new test.
 create or replace function wake._deliver(alert wake.jobs, message jsonb, earlier_id bigint, due_by timestamptz,
   is_test boolean)
 returns bigint
@@ -31,11 +29,10 @@ declare
   outer_mark text := wake._begin_own_write();
   delivery_id bigint;
 begin
+  perform wake._forget_keys(j) from wake.jobs j where j.id = earlier_id and (is_test or j.args <> delivery.args);
   update wake.jobs
   set (kind, command, args, queue, owner, timeout)
-    = (delivery.kind, delivery.command, delivery.args, delivery.queue, delivery.owner, delivery.timeout),
-      _pass_at = case when args = delivery.args and _pass_at is not null and not is_test then _pass_at
-                      else greatest(wake.now(), _pass_at + interval '1 microsecond') end
+    = (delivery.kind, delivery.command, delivery.args, delivery.queue, delivery.owner, delivery.timeout)
   where id = earlier_id and status in ('pending', 'failed', 'cancelled')
   returning id into delivery_id;
   if not found then
@@ -43,7 +40,6 @@ begin
     values (delivery.kind, delivery.command, delivery.args, delivery.queue, delivery.owner, delivery.timeout,
             delivery.max_retries, at)
     returning id into delivery_id;
-    update wake.jobs set _pass_at = wake.now() where id = delivery_id;  -- an insert clears the hidden columns
   end if;
   outer_mark := wake._end_own_write(outer_mark);
   update wake.jobs set execute_at = at where id = delivery_id and execute_at is null;  -- an ordinary requeue
@@ -71,6 +67,7 @@ begin
     return format('job %s is still delivering the last message', state.delivery_id);
   elsif delivery.status = 'succeeded' then
     update wake._alert_items set outcome = null where alert_id = alert.id and outcome is not null;
+    delete from wake._alert_items where alert_id = alert.id and is_untold and problem = 'missed';
     update wake._alert_items set is_untold = false, told_at = coalesce(delivery.last_succeeded_at, wake.now())
     where alert_id = alert.id and is_untold;
     state.delivery_id := null;
@@ -164,8 +161,8 @@ call wake._pin_plans('next_check_in');
 comment on function wake.next_check_in is
   'For runners: how long until an alert is due. NULL if there is none, or the scheduler is paused.';
 
--- How many deliveries stand at the very front of these routes. A runner with no worker free scans for just that many, in
--- the same statement. They are locked, so that no other runner takes them first and leaves it an ordinary job instead.
+-- How many deliveries stand at the very front of these routes. A runner with no worker free scans for just that many,
+-- in the same statement. They are locked, so that no other runner takes them first and leaves it an ordinary job.
 create or replace function wake.hold_deliveries(kinds text[], queues text[], due_by timestamptz) returns int
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare

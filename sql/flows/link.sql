@@ -21,14 +21,15 @@ begin
   perform wake._check_step(j) from wake.jobs j where j.id = any(step_ids) and j.schedule is not null;
 
   with named as (
-    select step.id as step_id, step.status, entry, parent.id as parent_id
+    select step.id as step_id, step.status, entry, parent.id as parent_id, parent.name
     from wake.jobs step cross join unnest(step.after) entry
-    left join lateral (select p.id from wake.jobs p
+    left join lateral (select p.id, p.name from wake.jobs p
                        where p.id = wake._job_id(entry, missing_ok => true) and entry in (p.name, p.id::text)
                        for no key update) parent on true
     where step.id = any(step_ids)),
   linked as (
-    insert into wake._flow_links (parent_id, step_id) select parent_id, step_id from named where parent_id is not null
+    insert into wake._flow_links (parent_id, step_id, parent_name)
+    select parent_id, step_id, name from named where parent_id is not null
     on conflict do nothing)
   select step_id, entry into missing from named where parent_id is null and not wake._is_finished(status) limit 1;
   if found then
@@ -70,8 +71,8 @@ begin
 end
 $$;
 
--- Gives the parents of these steps that follow nothing themselves their place in the flow.
-create or replace function wake._add_roots(step_ids bigint[]) returns void
+-- Gives the parents of these steps that follow nothing themselves their place in the flow, and returns them.
+create or replace function wake._add_roots(step_ids bigint[]) returns bigint[]
 language plpgsql as $$
 declare
   root_ids bigint[] := array(
@@ -79,29 +80,20 @@ declare
     where l.step_id = any(step_ids) and (select p.after is null from wake.jobs p where p.id = l.parent_id));
   outer_mark text;
 begin
-  -- A recurring root has had no pass yet, even if it is running now.
-  insert into wake._flow_jobs as n (job_id, root_id, depth, state, outcome, has_failure)
-  select j.id, case when j.schedule is not null then j.id end, 0,
-         case when ended.outcome is null then 'started' else 'ended' end, ended.outcome,
-         (ended.outcome in ('failed', 'cancelled')) is true
-  from wake.jobs j,
-  lateral (select case when j.schedule is not null then 'skipped'
-                       when j.status in ('succeeded', 'cancelled') then j.status
-                       when wake._is_finished(j.status) then 'failed' end) ended (outcome)
+  insert into wake._flow_jobs (job_id, root_id, depth)
+  select j.id, case when j.schedule is not null then j.id end, 0 from wake.jobs j
   where j.id = any(root_ids)
     and (j._flow is null or (select true from wake._flow_jobs known where known.job_id = j.id) is null)
-  on conflict (job_id) do update
-  set (root_id, depth, state, outcome, has_failure, sits_out, pass_at)
-    = (excluded.root_id, 0, excluded.state, excluded.outcome, excluded.has_failure, null, null);
+  on conflict (job_id) do update set root_id = excluded.root_id, depth = 0;
 
   outer_mark := wake._begin_own_write();
   update wake.jobs set _flow = case when schedule is null then 'one-off' else 'recurring' end where id = any(root_ids);
   outer_mark := wake._end_own_write(outer_mark);
+  return root_ids;
 end
 $$;
 
 -- Works out the depth and the root of these steps, a level at a time. A step in a cycle is left with no depth.
--- One that has come into another flow loses its state.
 create or replace function wake._place_steps(step_ids bigint[]) returns void
 language plpgsql as $$
 declare
@@ -112,8 +104,7 @@ begin
   while candidates <> '{}' loop
     with level as (
       update wake._flow_jobs n
-      set depth = coalesce(parents.depth, 0) + 1, root_id = parents.root_id,
-          state = case when n.root_id is not distinct from parents.root_id then n.state end
+      set depth = coalesce(parents.depth, 0) + 1, root_id = parents.root_id
       from unnest(candidates) step (id),
       lateral (select max(p.depth) as depth, min(p.root_id) as root_id, count(*) = count(p.depth) as all_placed
                from wake._flow_links l,
@@ -202,39 +193,93 @@ begin
 end
 $$;
 
--- Gives each of these steps the state that it starts in, and each of their links its parent's outcome so far.
--- A step that is new to a recurring flow joins the next pass. One that is only due waits for its new parents.
-create or replace function wake._initialise_steps(step_ids bigint[], edited_ids bigint[]) returns void
+-- If a flow gets a new root, the latest pass goes over to that, and so one that is under way goes on.
+create or replace function wake._hand_over_passes(job_ids bigint[]) returns void
+language plpgsql as $$
+declare
+  move record;
+  root wake.jobs;
+begin
+  for move in
+    select distinct p.id, p.slot, n.root_id from wake._flow_jobs n,
+    lateral (select pass_id from wake._pass_steps s where s.job_id = n.job_id order by s.pass_id desc limit 1) latest,
+    lateral (select * from wake._passes where id = latest.pass_id offset 0) p
+    where n.job_id = any(job_ids) and n.root_id <> p.root_id order by p.id desc
+  loop
+    select * into root from wake.jobs where id = move.root_id;
+    continue when root._phase is not null or exists (select from wake._passes p where p.root_id = root.id)
+      or exists (select from wake._passes p join wake.jobs j on j.id = p.root_id
+                 where p.id = move.id and wake._is_root(j));
+    update wake._passes set root_id = root.id where id = move.id;
+    insert into wake._pass_steps (job_id, pass_id, state, outcome) values (root.id, move.id, 'ended', 'skipped')
+    on conflict do nothing;
+    root._phase := 'in_pass';
+    root._cause := 'schedule';
+    root._occurrence := move.slot;
+    perform wake._write_flow_job(root);
+  end loop;
+end
+$$;
+
+-- One-offs join pass 0 as they are, and the links of the edited steps are made afresh.
+create or replace function wake._join_one_offs(job_ids bigint[], edited_ids bigint[]) returns void
+language plpgsql as $$
+begin
+  with joined as (
+    insert into wake._pass_steps (job_id, pass_id, state, outcome, has_failure)
+    select j.id, 0, case when ended.outcome is not null then 'ended'
+                         when j.after is null or wake._has_started(j) then 'started' else 'waiting' end,
+           ended.outcome, (ended.outcome in ('failed', 'cancelled')) is true
+    from wake.jobs j,
+    lateral (select case when not wake._is_finished(j.status) then null
+                         when j.status = 'cancelled' and j.run_when = 'failed' and j.last_executed_at is null
+                           then 'skipped'
+                         when j.status in ('succeeded', 'cancelled') then j.status else 'failed' end) ended (outcome)
+    where j.id = any(job_ids) and j._flow = 'one-off'
+    on conflict do nothing returning job_id)
+  select array(select job_id from joined union select unnest(edited_ids)) into edited_ids;
+
+  delete from wake._pass_links where step_id = any(edited_ids) and pass_id = 0;
+  insert into wake._pass_links (step_id, parent_id, pass_id, outcome, has_failure)
+  select l.step_id, l.parent_id, 0, parent.outcome, parent.outcome is not null and parent.has_failure
+  from wake._flow_links l,
+  lateral (select * from wake._pass_steps s where s.job_id = l.parent_id and s.pass_id = 0 offset 0) parent
+  where l.step_id = any(edited_ids);
+end
+$$;
+
+-- Brings the passes into line with where these jobs now are, and returns the jobs that may advance because of that.
+-- A step that is new to a recurring flow joins the next pass. An edited one that is only due is decided again.
+create or replace function wake._initialise_steps(job_ids bigint[], edited_ids bigint[], actor text) returns bigint[]
 language plpgsql as $$
 declare
   outer_mark text := wake._begin_own_write();
+  moved_ids bigint[];
 begin
+  -- Every step is written, so that an edit which builds on its old place, in an older snapshot, fails with 40001.
   update wake.jobs j
-  set _flow = case when n.root_id is null then 'one-off' else 'recurring' end, _declared_flow = null,
-      status = case when n.root_id is not null and wake._is_finished(j.status) then 'pending' else j.status end,
-      _pass_at = case when n.state is not null then j._pass_at end
+  set _flow = case when n.root_id is null then 'one-off' else 'recurring' end,
+      status = case when n.root_id is not null and wake._is_finished(j.status) then 'pending' else j.status end
   from wake._flow_jobs n
-  where n.job_id = any(step_ids) and j.id = any(array[n.job_id])
-    and (n.state is null or j._flow is null or j._declared_flow is not null);
+  where n.job_id = any(job_ids) and j.id = any(array[n.job_id]) and j.after is not null;
   outer_mark := wake._end_own_write(outer_mark);
 
-  update wake._flow_jobs n
-  set (state, outcome, has_failure, sits_out, pass_at, started_at, finished_at) = (
-    select case when n.root_id is null and wake._has_started(j) then 'started' else 'waiting' end, null::text, false,
-           case when n.root_id is not null then 'new' end, null::timestamptz, null::timestamptz, null::timestamptz
-    from wake.jobs j where j.id = n.job_id)
-  where n.job_id = any(step_ids) and n.state is null
-    and (select true from wake.jobs j where j.id = n.job_id);
-  update wake._flow_jobs n set state = 'waiting'
-  where n.job_id = any(edited_ids) and n.state = 'started'
-    and (select wake._state(j) = 'waiting' and j.execute_at is null from wake.jobs j where j.id = n.job_id)
-    and not exists (select from wake._flow_work w where w.job_id = n.job_id and w.ending is not null);
+  perform wake._hand_over_passes(job_ids);
+  moved_ids := array(
+    select unnest(wake._leave_passes(n.job_id, (select j from wake.jobs j where j.id = n.job_id), actor))
+    from wake._flow_jobs n,
+    lateral (select pass_id from wake._pass_steps s where s.job_id = n.job_id order by s.pass_id desc limit 1) latest
+    where n.job_id = any(job_ids)
+      and case when latest.pass_id = 0 then n.root_id is not null
+               else (n.root_id = (select p.root_id from wake._passes p where p.id = latest.pass_id)) is not true end);
+  perform wake._join_one_offs(job_ids, edited_ids);
 
-  update wake._flow_links l set outcome = parent.outcome, has_failure = parent.has_failure
-  from unnest(step_ids) step (id),
-  lateral (select ctid as address, parent_id from wake._flow_links where step_id = step.id offset 0) link,
-  lateral (select * from wake._flow_jobs where job_id = link.parent_id offset 0) parent
-  where l.ctid = link.address and l.outcome is distinct from parent.outcome;
+  update wake._pass_steps s set state = 'waiting'
+  where s.job_id = any(edited_ids) and s.state = 'started'
+    and (select j.status = 'pending' and j._phase is null and j.execute_at is null
+         from wake.jobs j where j.id = s.job_id)
+    and not exists (select from wake._flow_work w where w.job_id = s.job_id and w.ending is not null);
+  return array_remove(moved_ids, null);
 end
 $$;
 
@@ -244,7 +289,9 @@ language plpgsql as $$
 declare
   batch bigint[] := edited_ids;
   step_ids bigint[];
-  old_roots bigint[];
+  first_ids bigint[];
+  root_ids bigint[];
+  moved_ids bigint[];
   latecomer bigint;
 begin
   loop
@@ -257,28 +304,29 @@ begin
   end loop;
 
   step_ids := wake._lock_with_followers(edited_ids);
-  old_roots := array(select distinct root_id from wake._flow_jobs where job_id = any(step_ids) and root_id is not null);
-  perform wake._add_roots(edited_ids);
+  first_ids := wake._add_roots(edited_ids);
   perform wake._place_steps(step_ids);
   perform wake._check_flow(step_ids);
   -- With the root locked, no pass can begin before this has committed.
-  perform from wake.jobs
-  where id = any(array(select distinct root_id from wake._flow_jobs where job_id = any(step_ids))) for no key update;
-  perform wake._initialise_steps(step_ids, edited_ids);
+  root_ids := array(select distinct root_id from wake._flow_jobs where job_id = any(step_ids) and root_id is not null);
+  perform from wake.jobs where id = any(root_ids) for no key update;
+  moved_ids := wake._initialise_steps(step_ids || first_ids, edited_ids, actor);
 
   select n.job_id into latecomer from wake._flow_jobs n
-  where n.job_id = any(edited_ids) and n.sits_out = 'new'
-    and (select root._held_by_pass or wake._has_started(root) from wake.jobs root where root.id = n.root_id) limit 1;
+  where n.job_id = any(edited_ids) and (select root._phase is not null from wake.jobs root where root.id = n.root_id)
+    and (wake._pass_step(n.job_id)).job_id is null limit 1;
   if found then
     raise notice 'step % joins the next pass of its flow', wake._label_of(latecomer)
-      using hint = 'In the pass that is under way, the steps that follow it go on without it.';
+      using hint = 'The pass that is under way goes on without it, but skips a step whose parent it has replaced.';
   end if;
 
-  perform wake._follow(old_roots || array(
+  perform wake._follow(moved_ids || array(
     select j.id from wake.jobs j
-    where j.id = any(step_ids)
-      and (not wake._is_idle(j)
-           or (select true from wake._flow_links l where l.step_id = j.id and l.outcome is null limit 1) is null)),
+    where j.id = any(step_ids || root_ids)
+      and case when j.after is null then wake._waits_for_steps(j)
+               else not wake._is_idle(j)
+                    or (select true from wake._pass_links l
+                        where l.step_id = j.id and l.outcome is null limit 1) is null end),
     null, actor);
 end
 $$;

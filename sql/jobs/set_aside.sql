@@ -43,17 +43,40 @@ begin
 end
 $$;
 
-create or replace function wake._first_half(batch anyarray) returns anyarray
-language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
+-- What to try next when a batch has failed: its two halves. A batch of one has none, and its job is set aside.
+create or replace function wake._halves(batch anyarray, first_job_id bigint, error_code text, error text)
+returns setof anyarray
+language plpgsql as $$
 begin
-  return batch[: cardinality(batch) / 2];
+  if cardinality(batch) > 1 then
+    return next batch[: cardinality(batch) / 2];
+    return next batch[cardinality(batch) / 2 + 1 :];
+  else
+    perform wake._set_job_aside(first_job_id, error_code, error);
+  end if;
 end
 $$;
 
-create or replace function wake._second_half(batch anyarray) returns anyarray
-language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
+-- Stores what the scheduler has changed in a job's row, which is locked. The claim and the settling of runs have
+-- statements of their own, since they write whole batches.
+create or replace function wake._write_job(job wake.jobs) returns void
+language plpgsql as $$
+declare
+  outer_mark text := wake._begin_own_write();
 begin
-  return batch[cardinality(batch) / 2 + 1 :];
+  update wake.jobs
+  set (status, next_due_at, execute_at, retries, updated_at, _phase, _cause, _occurrence, _key, _keys_drawn, _run_id,
+       _retry_at, _hand_backs, _again, _request, _backfill_left, _needs_runner, _schedule_error, _delay,
+       _passed_over, _skips_at, _ended_for)
+    = (job.status, job.next_due_at, job.execute_at, job.retries, job.updated_at, job._phase, job._cause,
+       job._occurrence, job._key, job._keys_drawn, job._run_id, job._retry_at, job._hand_backs, job._again,
+       job._request, job._backfill_left, job._needs_runner, job._schedule_error, job._delay, job._passed_over,
+       job._skips_at, job._ended_for)
+  where id = job.id;
+  if not found then
+    perform wake._write_was_skipped();
+  end if;
+  outer_mark := wake._end_own_write(outer_mark);
 end
 $$;
 

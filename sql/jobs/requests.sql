@@ -1,0 +1,100 @@
+-- A request is a time that a user has written to execute_at, as wake.requeue does. It lasts until a claim spends it.
+--
+-- The column _request holds its time, and what it has replaced, so that withdrawing it can put the job back:
+--
+--   status             the status of a one-off that had finished
+--   phase, retry_at    the retry or the recovery that the job was waiting for
+--   retries            the retries that it had spent
+--   is_only_time       the job is a one-off that has no other time
+--   has_values         it came with a command or args of its own
+
+-- A request that has replaced nothing. NULL if there is no time.
+create or replace function wake._plain_request(at timestamptz) returns wake._request
+language sql immutable
+return case when at is not null then row(at, null, null, null, null, false, false)::wake._request end;
+
+create or replace function wake._without_request(job wake.jobs) returns wake.jobs
+language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
+begin
+  job._request := null;
+  job.execute_at := case when job._phase = 'recovering' and job.status = 'pending' then job._retry_at end;
+  return job;
+end
+$$;
+
+-- The job with a request for this time, which takes the place of a waiting retry or recovery.
+create or replace function wake._requested(job wake.jobs, old wake.jobs, at timestamptz) returns wake.jobs
+language plpgsql as $$
+declare
+  request wake._request := case when wake._requested_for(old) is not null then job._request end;
+  kept timestamptz;
+begin
+  if at is distinct from wake._requested_for(old) or old._phase = 'recovering' then
+    perform wake._user_event(job, 'requeued', 'for ' || wake._utc(at));
+  end if;
+  request.at := at;
+  request.has_values := request.has_values or (job.command, job.args) is distinct from (old.command, old.args);
+  request.status := coalesce(request.status, case when wake._is_finished(old.status) then old.status end);
+  job.status := case when wake._is_finished(job.status) then 'pending' else job.status end;
+  if not wake._is_running(job) then
+    request.retries := coalesce(request.retries, old.retries);
+    job.retries := 0;
+    if job._phase in ('retrying', 'recovering', 'requeued') then
+      if job._phase <> 'requeued' or job._request is null then
+        request.phase := job._phase;
+        request.retry_at := job._retry_at;
+      end if;
+      job._phase := 'requeued';
+      job._retry_at := at;
+    end if;
+    kept := wake._kept_slot(job);
+  end if;
+  if kept is not null and job.kind <> 'wake.alert' and job.after is null then
+    raise notice 'job % keeps the slot at %, which it has not finished', wake._label(job), wake._utc(kept)
+      using hint = format('For new work instead, first select wake.cancel(%s), wake.dismiss(%1$s);', job.id);
+  end if;
+  job._request := request;
+  job.execute_at := at;
+  return job;
+end
+$$;
+
+-- The user wrote execute_at = NULL. With no request to withdraw, that drops a waiting recovery.
+create or replace function wake._withdrawn(job wake.jobs, old wake.jobs) returns wake.jobs
+language plpgsql as $$
+declare
+  request wake._request := job._request;
+begin
+  if wake._requested_for(old) is null then
+    job := wake._drop_occurrence(job, 'cancelled');
+    job.status := case when wake._recurs(job) or old._again then job.status else 'cancelled' end;
+    job.next_due_at := case when job.after is null or old._again then job.next_due_at end;
+    return job;
+  end if;
+
+  if job._phase = 'requeued' then
+    job._phase := request.phase;
+    job._retry_at := request.retry_at;
+    job := case when job._phase is null then wake._closed(job) else job end;
+  end if;
+  if not wake._is_running(job) and job._phase is not distinct from request.phase then
+    job.retries := coalesce(request.retries, job.retries);
+  end if;
+  if job._phase is null and job.status = 'pending' and not wake._recurs(job) and job.next_due_at = old.next_due_at then
+    if request.is_only_time and request.status is null then
+      perform wake._refuse_without_a_time(job, 'its request');
+    end if;
+    job.status := coalesce(request.status, job.status);
+  end if;
+  return wake._without_request(job);
+end
+$$;
+
+-- The request that is left once a job is claimed. A claim spends a request whose time has come. A recovery also serves
+-- a request that was due when the run was found lost. A later request gets a run of its own, and so does one
+-- that waited behind a slot of a backfill.
+create or replace function wake._request_left(job wake.jobs, moment timestamptz) returns timestamptz
+language sql immutable
+return case when (wake._requested_for(job) <= case when job._phase is distinct from 'recovering' then moment
+                                                   when job._cause <> 'backfill' then job._retry_at end) is not true
+            then wake._requested_for(job) end;
