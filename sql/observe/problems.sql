@@ -80,6 +80,29 @@ begin
 end
 $$;
 
+-- wake.retry resumes only the latest pass. A step that failed in an earlier one needs a whole pass for that slot.
+create or replace function wake._how_to_try_again(job wake.jobs) returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  dismiss constant text := format('select wake.dismiss(%s);', job.id);
+  root wake.jobs;
+  slot timestamptz;
+  call text := format('select wake.retry(%s);', job.id);
+begin
+  if job.after is not null and wake._recurs(job) and job._phase is null
+     and coalesce((wake._pass_step(job.id)).outcome, 'none') <> 'failed' then
+    root := (select j from wake._flow_jobs n join wake.jobs j on j.id = n.root_id where n.job_id = job.id);
+    slot := wake._unfinished_slot(job);
+    if slot <> (wake._pass_of(job.id)).slot and root.schedule <> '@manual' then
+      call := format('select wake.backfill(%s, %L, %L);', root.id, wake._utc(slot), wake._utc(slot + '1 second'));
+    else
+      call := format('select wake.requeue(%s);', job.id);
+    end if;
+  end if;
+  return format('%s -- once the cause is mended; or accept it: %s', call, dismiss);
+end
+$$;
+
 -- blockers is what wake._blockers returns. Only the problem "blocked" needs it.
 create or replace function wake._explain(problem text, job wake.jobs, moment timestamptz, blockers jsonb default null,
   out detail text, out hint text)
@@ -128,8 +151,7 @@ begin
     detail := concat((select format('it delivers the messages of alert %s, and ', wake._label_of(a.alert_id))
                       from wake._alerts a where job.id in (a.delivery_id, a.test_id) limit 1),
                      'its last run failed with ', wake._first_line(job.last_error));
-    hint := format('select wake.retry(%s); -- once the cause is mended; or accept it: select wake.dismiss(%1$s);',
-                   job.id);
+    hint := wake._how_to_try_again(job);
   elsif problem = 'overdue' and wake._hold_up(job) is not null then
     detail := format('it has waited for %s, because %s', wake._span(wake._next_start(job), moment), wake._hold_up(job));
     hint := format('update wake.queues set max_running = max_running + 1 '

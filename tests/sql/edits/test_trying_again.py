@@ -280,3 +280,16 @@ def test_only_who_may_edit_a_job_may_ask_for_it_again(db, clock, member, call):
             role.execute(f"select {call}", job.id)
     assert names(db.scan()) == []
     owner.execute(f"select {call}", job.id)
+
+
+def test_the_hints_mend_a_step_that_failed_in_several_passes_of_a_backfill(db, etl):
+    drain(db)
+    db.execute("select wake.backfill('nightly', '2027-01-02Z', '2027-01-04Z')")
+    drain(db, failing=["users"])
+
+    days = []
+    while hints := db.column("select hint from wake.problems"):
+        db.execute(hints[0].partition("--")[0])
+        days.append(runs_of(db)["report"].scheduled_for.day)
+
+    assert days == [3, 2]
