@@ -32,8 +32,8 @@ begin
       end loop;
       execute format('lock table wake.jobs in %s mode', mode);
       if tables_change then
-        lock table wake.runners, wake._leases, wake.history, wake.events, wake._keys, wake._flow_jobs, wake._flow_links
-          in access exclusive mode;
+        lock table wake.runners, wake._leases, wake.history, wake.events, wake._keys, wake._backfills,
+          wake._flow_jobs, wake._flow_links in access exclusive mode;
       end if;
       return;
     exception when lock_not_available or deadlock_detected or internal_error then
@@ -67,7 +67,7 @@ begin
   -- sql/jobs/states.sql says what these columns mean, and sql/jobs/requests.sql explains the type.
   create type wake._request as (
     at timestamptz, status text, phase text, retry_at timestamptz, retries int, is_only_time boolean,
-    has_values boolean
+    command text, args jsonb
   );
   revoke all on type wake._request from public;
   alter table wake.jobs add _phase text, add _cause text, add _key text, add _keys_drawn bigint,
@@ -97,6 +97,9 @@ begin
   -- The slots that a job's misfire policy has kept from running, in a "skipped" or "merged" event.
   alter table wake.events add _missed tstzrange;
   update wake.events e set _missed = 'empty' where event = 'skipped' and starts_with(detail, 'slots from ');
+
+  -- The first of the slots that were due when the backfill took them over.
+  alter table wake._backfills add took_over_from timestamptz;
 
   -- The paused job that the latest enqueue with this key has met.
   alter table wake._keys add paused_job bigint;
@@ -177,11 +180,11 @@ begin
       _request = case
         when open.phase = 'recovering' then
           case when j._held_requeue is not null
-               then row(j._held_requeue, null, null, null, null, false, false)::wake._request end
+               then row(j._held_requeue, null, null, null, null, false, null, null)::wake._request end
         when open.phase is null and j.execute_at is not null and j.schedule is null and j.last_executed_at is not null
              and j._flow is distinct from 'recurring' and j.next_due_at = j.execute_at then
           row(j.execute_at, case when j.last_error is null then 'succeeded' else 'failed' end, null, null, 0,
-              true, false)::wake._request end
+              true, null, null)::wake._request end
   from wake.jobs was,
   lateral (select case when was._run_id is not null then case when was._cancelled then 'stopping' else 'running' end
                        when was._held_by_pass then 'in_pass' when was._recovering then 'recovering'

@@ -87,11 +87,11 @@ begin
     provolatile <> 'v' or proname = 'now'
     or (rank >= 2 and proname in ('schedule', 'enqueue', 'unschedule', 'pause', 'resume', 'requeue', 'cancel',
                                   'retry', 'dismiss', 'backfill', '_requeue_recovery', '_keep_failed_slot',
-                                  '_start_backfill', '_waiting_with_key', '_hold_key', '_enqueue_again', 'alert',
-                                  'test_alert', 'sync', '_sync_edits', '_sync_job', '_sync_rename',
-                                  '_set_commit_checks', '_remember_names', 'finish', 'succeed', '_succeed',
-                                  'remember_no_transaction', 'work', '_work_claim', '_work_check_alerts', '_work_hold',
-                                  '_work_release', '_work_on', '_execute', '_restore_session'))
+                                  '_start_backfill', '_waiting_with_key', '_hold_key', '_enqueue_again',
+                                  '_join_request', 'alert', 'test_alert', 'sync', '_sync_edits', '_sync_job',
+                                  '_sync_rename', '_set_commit_checks', '_remember_names', 'finish', 'succeed',
+                                  '_succeed', 'remember_no_transaction', 'work', '_work_claim', '_work_check_alerts',
+                                  '_work_hold', '_work_release', '_work_on', '_execute', '_restore_session'))
     or (rank >= 3 and proname in ('scan', 'adopt', 'recover', 'finish_many', 'hand_back', 'heartbeat', 'renew',
                                   'next_scan_in', 'note_waiting', 'delay_retry', 'forbid_retry', 'note_logins',
                                   'hold_deliveries', 'check_alerts')));

@@ -162,6 +162,7 @@ end
 $$;
 
 -- Slots that these events tell of, if they are an hour or more apart. That is news once, and nothing resolves it.
+-- It is none if a backfill already covers them.
 create or replace function wake._add_missed_slots(alert wake.jobs, events wake.events[], moment timestamptz)
 returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -174,6 +175,9 @@ begin
     e (job_id, since, until),
   lateral (select * from wake.jobs where id = e.job_id offset 0) j
   where j.kind <> 'wake.alert' and wake._alert_covers(alert, j.id, j.name)
+    and not exists (select from wake._backfills b where b.job_id = j.id and b.dropped = 0 and b.slots[1] <= e.since
+                      and (wake._try_slot(j.schedule, j.timezone, b.slots[cardinality(b.slots)], e.since)).slot
+                          >= e.until)
     and (wake._try_slot(j.schedule, j.timezone, e.since, e.since)).slot - e.since >= interval '1 hour'
   limit wake._most_items()
   on conflict do nothing;

@@ -69,4 +69,4 @@ return case item.outcome
   when 'cancelled' then 'it was cancelled'
   when 'replaced' then 'it now has the problem ' || item.replaced_by
   when 'failed' then 'its run did not succeed'
-  when 'cleared' then 'it was edited, or lost its slot, and no run has succeeded since' end;
+  when 'cleared' then 'it was dismissed or edited, or lost its slot, and no run has succeeded since' end;

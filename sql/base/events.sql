@@ -18,7 +18,8 @@ begin
     job_name := null;
     detail := 'the details have no form in UTF-8';
   end if;
-  raise notice 'job % %: %', coalesce(wake._quote(job_name), job_id::text), event, detail
+  raise notice 'job % %: %', case when job_name is null then job_id::text else wake._quote(job_name) end,
+    event, detail
     using errcode = 'WK001',
           detail = json_build_object('job_id', job_id, 'job', job_name, 'event', event, 'detail', detail);
 end

@@ -73,7 +73,7 @@ begin
         retries = case when p.cause = 'requeue' then 0 else j.retries end,
         _hand_backs = case when p.is_further_attempt then j._hand_backs else 0 end,
         execute_at = wake._request_left(j, moment),
-        _request = case when j.execute_at is not null then wake._plain_request(wake._request_left(j, moment)) end,
+        _request = case when j.execute_at is not null then wake._request_of(j, wake._request_left(j, moment)) end,
         _run_id = p.run_id, _retry_at = null, updated_at = moment
     from planned p
     where j.ctid = p.address

@@ -49,9 +49,8 @@ begin
                           then wake._note_ending(j, wake._ending(result.status, j), result.error) end,
         _hand_backs = case when result.status = 'succeeded' then 0 else j._hand_backs + result.handed_back::int end,
         -- If a one-off's request is withdrawn, it is to end as it would have now.
-        _request = case when j.execute_at is not null then
-          row(j.execute_at, case when not (wake._recurs(j) or j._again) then wake._ending(result.status, j) end, null,
-              null, null, false, false)::wake._request end,
+        _request = wake._request_of(
+          j, j.execute_at, case when not (wake._recurs(j) or j._again) then wake._ending(result.status, j) end),
         -- A root's occurrence stays open until its pass is over.
         _phase = case when wake._is_root(j) and j._phase is not null then 'in_pass' end,
         _occurrence = case when wake._is_root(j) then j._occurrence end,
@@ -140,9 +139,8 @@ begin
         last_executed_at = case when (decision.result).status = 'lost' then j.last_executed_at
                                 else (decision.result).started_at end,
         execute_at = least(j.execute_at, case when decision.phase = 'recovering' then decision.retry_at end),
-        _request = case when decision.phase <> 'requeued' then wake._plain_request(j.execute_at)
-                        else row(j.execute_at, null, 'retrying', decision.retry_at, j.retries + 1, false,
-                                 false)::wake._request end,
+        _request = case when decision.phase <> 'requeued' then wake._request_of(j, j.execute_at)
+                        else wake._request_of(j, j.execute_at, null, 'retrying', decision.retry_at, j.retries + 1) end,
         _retry_at = case when decision.phase = 'requeued' then j.execute_at else decision.retry_at end,
         -- A job that was only marked as running has no occurrence yet.
         _occurrence = coalesce(j._occurrence, least(j.execute_at, moment)),

@@ -57,17 +57,20 @@ create or replace function wake._begin_pass(root wake.jobs) returns void
 language plpgsql set lock_timeout = '100ms' as $$
 declare
   node wake._pass_steps := wake._pass_step(root.id);
+  latest wake._passes := wake._pass_of(root.id);
+  is_out_of_turn boolean := root._cause = 'backfill'
+    or (root._cause = 'retry' and (latest.is_backfill or latest.slot > root._occurrence)) is true;
   job_ids bigint[];
 begin
-  if node.state = 'started' and (wake._pass_of(root.id)).slot = root._occurrence then
+  if node.state = 'started' and latest.slot = root._occurrence then
     return;
   end if;
   perform wake._delete_passes(array(
     select p.id from wake._passes p
     where p.root_id = root.id
-      and (root._cause <> 'backfill' or p.slot = root._occurrence or (p.id = node.pass_id and node.state <> 'ended'))));
+      and (not is_out_of_turn or p.slot = root._occurrence or (p.id = node.pass_id and node.state <> 'ended'))));
   job_ids := array(select job_id from wake._flow_jobs where root_id = root.id union select root.id);
-  insert into wake._passes values (root._run_id, root.id, root._occurrence, root._cause = 'backfill');
+  insert into wake._passes values (root._run_id, root.id, root._occurrence, is_out_of_turn);
   insert into wake._pass_steps (job_id, pass_id, state)
   select id, root._run_id, case when id = root.id then 'started' else 'waiting' end from unnest(job_ids) id;
 

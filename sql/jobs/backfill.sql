@@ -59,6 +59,7 @@ returns wake.jobs
 language plpgsql as $$
 declare
   slots timestamptz[];
+  took_over_from timestamptz;
 begin
   if job.after is not null then
     perform wake._refuse(format('job %s is a step, so it has no slots of its own', wake._label(job)),
@@ -82,15 +83,18 @@ begin
   slots := case when since < until then wake._past_slots(job, since, least(until, moment)) end;
   if slots <> '{}' then
     if job.next_due_at between since and slots[cardinality(slots)] then
+      took_over_from := job.next_due_at;
       job := wake._with_slot(job, slots[cardinality(slots)], job.next_due_at, moment);
     elsif job.next_due_at < since and job.misfire = 'all' then
       raise exception 'job % has yet to run all its slots from %, so these would run twice', wake._label(job),
         wake._utc(job.next_due_at)
         using errcode = 'object_not_in_prerequisite_state', hint = 'Start a runner, or backfill from that time on.';
     end if;
-    insert into wake._backfills values (job.id, slots, moment)
+    insert into wake._backfills (job_id, slots, asked_at, took_over_from)
+    values (job.id, slots, moment, took_over_from)
     on conflict (job_id) do update
-    set slots = excluded.slots, asked_at = excluded.asked_at, dropped = 0, failed = '{}';
+    set slots = excluded.slots, asked_at = excluded.asked_at, took_over_from = excluded.took_over_from, dropped = 0,
+        failed = '{}';
     job._backfill_left := cardinality(slots);
     perform wake._user_event(job, 'backfilled',
       case when cardinality(slots) = 1 then '1 slot, at ' || wake._utc(slots[1])
@@ -113,14 +117,21 @@ begin
 end
 $$;
 
--- Drops the slots that have yet to start.
+-- Drops the slots that have yet to start. A cancel says so itself, but not that some of them were due.
 create or replace function wake._drop_backfill(job wake.jobs) returns wake.jobs
 language plpgsql as $$
 declare
   open int := wake._is_in_backfill_slot(job)::int;
+  first_dropped timestamptz;
+  due_from timestamptz;
 begin
   if job._backfill_left > open then
-    update wake._backfills set dropped = dropped + job._backfill_left - open where job_id = job.id;
+    update wake._backfills set dropped = dropped + job._backfill_left - open where job_id = job.id
+    returning slots[cardinality(slots) - job._backfill_left + open + 1], took_over_from into first_dropped, due_from;
+    if due_from is not null or job.schedule is null then
+      perform wake._user_event(job, 'skipped', format('its backfill was dropped, with the slots from %s on',
+                                                      wake._utc(first_dropped)));
+    end if;
     job._backfill_left := nullif(open, 0);
   end if;
   return job;

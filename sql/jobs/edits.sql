@@ -24,7 +24,7 @@ begin
   if job.status = 'running' then
     -- It has no lease, so the next scan will recover it. Until then, it waits for no attempt.
     job.execute_at := coalesce(written_request, wake._requested_for(job));
-    job._request := wake._plain_request(job.execute_at);
+    job._request := wake._request_of(job, job.execute_at);
     job._phase := case when job._retry_at is not null then 'retrying' else job._phase end;
     job._hand_backs := case when job._phase is null then 0 else job._hand_backs end;
     return job;
@@ -115,7 +115,7 @@ begin
         job._again := false;
       when 'waiting' then
         job._again := job._phase is not null;
-        job._request := case when job._phase is null then wake._plain_request(job.execute_at) else job._request end;
+        job._request := case when job._phase is null then wake._request_of(job, job.execute_at) else job._request end;
       else
         job._again := true;
     end case;

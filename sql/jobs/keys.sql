@@ -27,8 +27,9 @@ create or replace function wake._key_holder(job wake.jobs) returns bigint
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
   return (select id from wake._jobs_with_key(job.owner, job.dedupe_key)
-          where (not wake._has_started(other), id) < (not wake._has_started(job), job.id)
-             or ((other).status = 'running' and id <> job.id)
+          where id <> job.id
+            and ((not wake._has_started(other), id) < (not wake._has_started(job), job.id)
+                 or (other).status = 'running')
           limit 1);
 end
 $$;

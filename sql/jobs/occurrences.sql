@@ -57,21 +57,23 @@ begin
 end
 $$;
 
--- The latest slot that a job has left unfinished. For a root, the slot of its latest pass counts if a step has.
+-- The latest slot that a job has left unfinished. For a root, that includes what its steps have left in its latest
+-- pass, and in the failed passes of its backfill.
 create or replace function wake._unfinished_slot(job wake.jobs) returns timestamptz
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-  slot timestamptz :=
+  own timestamptz :=
     (select u.slot from wake._unfinished u where u.job_id = job.id and u.is_current order by u.slot desc limit 1);
-  pass wake._passes := case when wake._is_root(job) then wake._pass_of(job.id) end;
+  slots timestamptz[];
 begin
-  if pass.id is null then
-    return slot;
+  if not wake._is_root(job) then
+    return own;
   end if;
-  return greatest(slot, (
-    select pass.slot from wake._pass_steps s
-    where s.pass_id = pass.id and s.pass_id <> 0
-      and (select u.is_current from wake._unfinished u where u.job_id = s.job_id and u.slot = pass.slot) limit 1));
+  slots := (select b.failed from wake._backfills b where b.job_id = job.id) || (wake._pass_of(job.id)).slot;
+  return greatest(own, (
+    select max(left_over.slot) from wake._flow_jobs n,
+    lateral (select u.slot from wake._unfinished u where u.job_id = n.job_id and u.is_current offset 0) left_over
+    where n.root_id = job.id and left_over.slot = any(slots)));
 end
 $$;
 
@@ -83,6 +85,16 @@ begin
               when job.after is not null and job._flow = 'recurring' then (wake._pass_of(job.id)).slot
               when job.schedule = '@manual' or (job.last_error is null and not wake._is_root(job)) then null
               else wake._unfinished_slot(job) end;
+end
+$$;
+
+-- The error of the latest slot that the job has given up, if that failure still stands.
+create or replace function wake._standing_error(job_id bigint) returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return (select u.error from wake._unfinished u
+          where u.job_id = _standing_error.job_id and u.is_current and u.error is not null
+          order by u.slot desc limit 1);
 end
 $$;
 
@@ -111,8 +123,7 @@ begin
   if job._cause in ('backfill', 'retry') and not wake._is_root(job) then
     perform wake._note_backfill(job, ending = 'succeeded');
   end if;
-  return coalesce(error, (select u.error from wake._unfinished u where u.job_id = job.id and u.is_current
-                          order by u.slot desc limit 1));
+  return coalesce(case when ending = 'failed' then error end, wake._standing_error(job.id), error);
 end
 $$;
 
@@ -141,7 +152,7 @@ begin
     return job;
   end if;
   job.execute_at := wake._requested_for(job);
-  job._request := wake._plain_request(job.execute_at);
+  job._request := wake._request_of(job, job.execute_at);
   job.retries := 0;
   job._hand_backs := 0;
   if job._phase is not null then

@@ -6,12 +6,42 @@
 --   phase, retry_at    the retry or the recovery that the job was waiting for
 --   retries            the retries that it had spent
 --   is_only_time       the job is a one-off that has no other time
---   has_values         it came with a command or args of its own
+--   command, args      what the job had, if the request came with values of its own
 
--- A request that has replaced nothing. NULL if there is no time.
-create or replace function wake._plain_request(at timestamptz) returns wake._request
+-- The job's request for this time, once its occurrence has moved on. NULL if there is no time.
+create or replace function wake._request_of(job wake.jobs, at timestamptz, status text default null,
+  phase text default null, retry_at timestamptz default null, retries int default null)
+returns wake._request
 language sql immutable
-return case when at is not null then row(at, null, null, null, null, false, false)::wake._request end;
+return case when at is not null then
+  row(at, status, phase, retry_at, retries, false, (job._request).command, (job._request).args)::wake._request end;
+
+-- A run that was asked for with values of its own must get them. So nothing may overwrite its args before it starts.
+create or replace function wake._refuse_other_values(job wake.jobs) returns void
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  raise exception 'job % has been requeued with other values, and that run has yet to start', wake._label(job)
+    using errcode = 'object_not_in_prerequisite_state',
+          hint = format('Let it start, or use wake.enqueue for a second run. To replace it, first withdraw it: '
+                        'update wake.jobs set execute_at = null where id = %s;', job.id);
+end
+$$;
+
+-- The job's work has been edited while a request with values waits. Withdrawing that is not to undo this edit.
+create or replace function wake._edited_under_request(job wake.jobs, old wake.jobs) returns wake.jobs
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  request wake._request := job._request;
+begin
+  if job.args <> old.args and wake._recurs(old) and job.execute_at is not null then
+    perform wake._refuse_other_values(old);
+  end if;
+  request.command := null;
+  request.args := null;
+  job._request := request;
+  return job;
+end
+$$;
 
 create or replace function wake._without_request(job wake.jobs) returns wake.jobs
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
@@ -33,7 +63,11 @@ begin
     perform wake._user_event(job, 'requeued', 'for ' || wake._utc(at));
   end if;
   request.at := at;
-  request.has_values := request.has_values or (job.command, job.args) is distinct from (old.command, old.args);
+  if (job.command, job.args) is distinct from (old.command, old.args)
+     and (job.owner, job.kind) = (old.owner, old.kind) then
+    request.command := old.command;
+    request.args := old.args;
+  end if;
   request.status := coalesce(request.status, case when wake._is_finished(old.status) then old.status end);
   job.status := case when wake._is_finished(job.status) then 'pending' else job.status end;
   if not wake._is_running(job) then
@@ -49,7 +83,8 @@ begin
     end if;
     kept := wake._kept_slot(job);
   end if;
-  if kept is not null and job.kind <> 'wake.alert' and job.after is null then
+  if kept is not null and job.kind <> 'wake.alert' and job.after is null
+     and (job.schedule is null or at <= greatest(wake.now(), job.next_due_at)) then
     raise notice 'job % keeps the slot at %, which it has not finished', wake._label(job), wake._utc(kept)
       using hint = format('For new work instead, first select wake.cancel(%s), wake.dismiss(%1$s);', job.id);
   end if;
@@ -72,6 +107,10 @@ begin
     return job;
   end if;
 
+  if request.args is not null then
+    job.command := request.command;
+    job.args := request.args;
+  end if;
   if job._phase = 'requeued' then
     job._phase := request.phase;
     job._retry_at := request.retry_at;

@@ -53,6 +53,9 @@ begin
     perform wake._refuse(format('step %s cannot be given a time', wake._label(job)),
       'A step runs when its parents have ended. Give the time to the first job of the flow.');
   elsif old.after is null then
+    if old._retry_at is not null or old.execute_at is not null then
+      perform wake._user_event(job, 'skipped', 'it became a step, which dropped its waiting retry or request');
+    end if;
     return wake._without_a_time(job);
   elsif wake._is_idle(old) and job.status = 'running' then
     perform wake._refuse_early_start(job, 'its parents have not made it due');

@@ -55,7 +55,7 @@ begin
   end if;
   new := wake._checked_job(new, null);
   if new.execute_at is not null then
-    new._request := wake._plain_request(new.execute_at);
+    new._request := wake._request_of(new, new.execute_at);
     if wake._is_finished(new.status) then
       new.status := 'pending';
     end if;
@@ -104,6 +104,10 @@ begin
 
   if (new.command, new.args) is distinct from (old.command, old.args) then
     perform wake._forget_keys(new);
+  end if;
+  if (old._request).args is not null
+     and (new.command, new.args, new.kind, new.owner) is distinct from (old.command, old.args, old.kind, old.owner) then
+    new := wake._edited_under_request(new, old);
   end if;
   if new.last_error is null and old.last_error is not null then
     perform wake._user_event(new, 'dismissed', wake._first_line(old.last_error)), wake._accept_failures(new.id);

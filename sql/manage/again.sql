@@ -54,12 +54,9 @@ declare
 begin
   select * into requeued from wake.jobs j where j.id = job_id for no key update;
   if wake._requested_for(requeued) is not null
-     and (requeued.schedule = '@manual' or (wake._recurs(requeued) and (requeued._request).has_values))
+     and (requeued.schedule = '@manual' or (wake._recurs(requeued) and (requeued._request).args is not null))
      and (command <> requeued.command or args <> requeued.args) then
-    raise exception 'job % has been requeued with other values, and that run has yet to start', wake._quote(job)
-      using errcode = 'object_not_in_prerequisite_state',
-            hint = format('Let it start, or use wake.enqueue for a second run. To replace it, first withdraw it: '
-                          'update wake.jobs set execute_at = null where id = %s;', job_id);
+    perform wake._refuse_other_values(requeued);
   end if;
   update wake.jobs j
   set execute_at = least(j.execute_at, wake.now()), command = coalesce(requeue.command, j.command),
@@ -89,8 +86,13 @@ language sql stable
 return (job.execute_at <= wake.now()) is not true and coalesce(job._phase, 'retrying') in ('retrying', 'in_pass')
    and (job.status = 'failed' or (job.status = 'pending' and job.last_error is not null
                                   and (job._phase = 'retrying' or wake._recurs(job))
-                                  and not exists (select from wake._latest_runs(job.id, 1)
-                                                  where status = 'cancelled')));
+                                  and wake._keeps_failing(job.id, 0)));
+
+-- Whether nothing is left to try in a root's latest pass, while another of its backfill has failed.
+create or replace function wake._has_earlier_failed_pass(job wake.jobs) returns boolean
+language sql stable
+return wake._is_root(job) and job._phase is null and job.execute_at is null
+   and wake._unfinished_slot(job) <> (wake._pass_of(job.id)).slot;
 
 -- The jobs that wake.retry concerns: the job itself, or the failed ones in its flow's pass, parents first.
 create or replace function wake._failed_with(job_id bigint) returns bigint[]
@@ -138,6 +140,7 @@ $$;
 create or replace function wake.retry(job text, in_turn boolean default false) returns int
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
+  named_id bigint := wake._job_id(job);
   job_id bigint;
   failed wake.jobs;
   retried int := 0;
@@ -145,16 +148,22 @@ begin
   if in_turn is null then
     perform wake._refuse('in_turn is NULL', 'Write true or false.');
   end if;
-  foreach job_id in array wake._failed_with(wake._job_id(job)) loop
-    select * into failed from wake.jobs j where j.id = job_id and wake._can_be_retried(j) for no key update;
+  foreach job_id in array wake._failed_with(named_id) loop
+    select * into failed from wake.jobs j
+    where j.id = job_id and (wake._can_be_retried(j) or wake._has_earlier_failed_pass(j)) for no key update;
     -- A step behind one that is tried again waits for that one.
     continue when not found or wake._open_parents(wake._pass_step(job_id), 1) <> '{}';
+    if not failed.enabled and job_id <> named_id then
+      raise notice 'job % has failed too, but is disabled, and so stays as it is', wake._label(failed);
+      continue;
+    end if;
     perform wake._refuse_if_disabled(failed);
-    update wake.jobs j set execute_at = wake.now() where j.id = job_id returning j.* into failed;
+    update wake.jobs j set execute_at = wake.now() where j.id = job_id;
     continue when not found;
     perform wake._keep_failed_slot(job_id, in_turn);
     retried := retried + 1;
-    perform wake._say_what_holds(failed, format('job %s is requeued', wake._label(failed))) where retried = 1;
+    perform wake._say_what_holds(j, format('job %s is requeued', wake._label(j)))
+    from wake.jobs j where j.id = job_id and retried = 1;
     exit when wake._is_root(failed);  -- it starts a whole pass
   end loop;
   return retried;

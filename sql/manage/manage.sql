@@ -65,6 +65,19 @@ $$;
 comment on function wake.schedule is
   'Creates or redefines a named recurring job, and returns its id. Repeating it moves nothing.';
 
+-- New work has joined a job that was to be tried again. So its run needs a new idempotency key, and it stays due even
+-- if that request is withdrawn.
+create or replace function wake._join_request(job_id bigint) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  job wake.jobs := wake._lock_for_caller(job_id);
+begin
+  perform wake._forget_keys(job);
+  job._request := wake._request_of(job, wake._requested_for(job));
+  perform wake._write_job(job);
+end
+$$;
+
 -- A job with this key is yet to start, so it stands for the new one. "keep" only moves it earlier. Either way it takes
 -- the higher priority.
 create or replace function wake._enqueue_again(job wake.jobs, on_conflict text, at timestamptz, command text,
@@ -95,6 +108,9 @@ begin
     set (command, args, priority, execute_at, next_due_at)
       = (wanted.command, wanted.args, wanted.priority, wanted.execute_at, wanted.next_due_at)
     where j.id = job.id;
+  end if;
+  if request is not null then
+    perform wake._join_request(job.id);
   end if;
   return job.id;
 end

@@ -38,7 +38,8 @@ $$;
 -- One failed attempt with a retry to come is not yet a problem, and neither is a run that somebody cancelled.
 create or replace function wake._keeps_failing(job_id bigint, retries int) returns boolean
 language sql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = auto as $$
-  select statuses[1] is distinct from 'cancelled' and (retries <> 1 or statuses[2] in ('failed', 'timed_out', 'lost'))
+  select case when statuses[1] = 'cancelled' then wake._standing_error(job_id) is not null
+              else retries <> 1 or statuses[2] in ('failed', 'timed_out', 'lost') end
   from (select array(select status from wake._latest_runs(job_id, 2))) latest (statuses)
 $$;
 

@@ -93,7 +93,7 @@ begin
      and coalesce((wake._pass_step(job.id)).outcome, 'none') <> 'failed' then
     root := (select j from wake._flow_jobs n join wake.jobs j on j.id = n.root_id where n.job_id = job.id);
     slot := wake._unfinished_slot(job);
-    if slot <> (wake._pass_of(job.id)).slot and root.schedule <> '@manual' then
+    if job.run_when <> 'failed' and slot <> (wake._pass_of(job.id)).slot and root.schedule <> '@manual' then
       call := format('select wake.backfill(%s, %L, %L);', root.id, wake._utc(slot), wake._utc(slot + '1 second'));
     else
       call := format('select wake.requeue(%s);', job.id);

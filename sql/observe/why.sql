@@ -37,7 +37,8 @@ begin
                 else 'has no next time yet, and will get one from the next scan' end;
   elsif start > moment then
     return case when start = job._retry_at and job._phase = 'retrying' then
-                  format('failed with %s, and waits for retry %s of %s at %s', wake._first_line(job.last_error),
+                  format('failed%s, and waits for retry %s of %s at %s',
+                         case when job.last_error is not null then ' with ' || wake._first_line(job.last_error) end,
                          job.retries, job.max_retries, at)
                 when start = job.execute_at then 'is not due yet: it is requeued for ' || at
                 else 'is not due yet: its next run is at ' || at end
@@ -50,7 +51,8 @@ begin
     case wake._next_cause(job, moment)
       when 'requeue' then ' as a requeue' when 'recovery' then ' as a recovery'
       when 'backfill' then ' for its backfill'
-      when 'retry' then ' for a retry after ' || wake._first_line(job.last_error) end,
+      when 'retry' then concat(' for a retry', case when job.last_error is not null
+                                                    then ' after ' || wake._first_line(job.last_error) end) end,
     case when hold_up is not null then ', but ' || hold_up
          when holder is not null then format(', but an open transaction of backend %s locks its row', holder)
          when job.kind = 'wake.alert' or exists (select from wake.settings where paused)

@@ -209,3 +209,26 @@ def test_a_step_that_waits_cannot_be_marked_as_running(db, flow):
             db.execute("update wake.jobs set status = 'running' where name = %s", name)
 
     assert (names(db.scan()), states(db, "root")["report"]) == (["load"], "waiting")
+
+
+def test_a_requests_values_survive_a_deploy_and_go_with_its_withdrawal(db, clock):
+    deploy = "select wake.schedule('manual', '@manual', 'select 1')"
+    db.execute(deploy)
+    db.execute("select wake.requeue('manual', 'select 2', %s)", {"tenant": "B"})
+
+    with pytest.raises(ObjectNotInPrerequisiteState, match="has yet to start"):
+        db.execute(deploy)
+
+    db.execute(WITHDRAW, ["manual"])
+    assert db.rows("select command, args from wake.jobs") == [("select 1", {})]
+
+
+def test_a_withdrawal_brings_back_no_command_of_an_earlier_owner(db, clock, member):
+    first, second = member("write"), member("write")
+    job = first.insert(name="job", schedule="@daily", command="drop table accounts")
+    first.execute("select wake.requeue('job', 'select 1')")
+    db.execute("update wake.jobs set owner = %s", second.role)
+
+    second.execute(WITHDRAW, ["job"])
+
+    assert job.command == "select 1"

@@ -159,3 +159,23 @@ def test_a_slot_that_the_clocks_skip_keeps_its_date(db, clock, schedule, zone, f
         db.finish(run)
 
     assert seen == dates
+
+
+@pytest.mark.parametrize("edit", [{"status": "cancelled"}, {"schedule": None, "after": ["root"]}])
+def test_slots_that_a_backfill_took_over_leave_an_event_if_it_is_dropped(db, clock, job, edit):
+    db.insert(name="root", schedule="@manual")
+    clock.set("2027-01-07 12:00Z")
+    db.execute("select wake.backfill('report', '2027-01-04Z')")
+    db.sweep()
+
+    job.update(**edit)
+
+    assert (slots(db), "from 2027-01-05 09:00:00 UTC on" in skips(db)["report"]) == ([], True)
+
+
+def test_missed_slots_that_a_backfill_covers_are_no_news(db, clock, job):
+    make_alert(db, problems=["missed"])
+    clock.set("2027-01-07 12:00Z")
+    db.execute("select wake.backfill('report', '2027-01-05Z')")
+
+    assert (slots(db), minutes(db, clock, 2)) == (nights(4, 5, 6, 7), [])

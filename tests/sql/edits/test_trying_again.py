@@ -293,3 +293,46 @@ def test_the_hints_mend_a_step_that_failed_in_several_passes_of_a_backfill(db, e
         days.append(runs_of(db)["report"].scheduled_for.day)
 
     assert days == [3, 2]
+
+
+def test_each_retry_of_a_flow_takes_the_next_pass_of_its_backfill_that_failed(db, etl):
+    drain(db)
+    db.execute("select wake.backfill('nightly', '2027-01-01Z', '2027-01-04Z')")
+    drain(db, failing=["users"])
+
+    days = [runs_of(db)["report"].scheduled_for.day for _ in range(4) if retry(db, "users")]
+
+    assert (days, problems(db)) == ([3, 2, 1], [])
+
+
+def test_cancelling_a_backfill_hides_no_other_failure(db, nightly, failed):
+    db.execute("select wake.backfill('nightly', '2027-01-01Z', '2027-01-04Z')")
+    [run] = db.scan()
+    db.execute("select wake.cancel('nightly')")
+    db.finish(run, "stopped")
+
+    assert (problems(db), nightly.last_error, retry(db, "nightly")) == ([("nightly", "failing")], "boom", 1)
+    assert [work(run) for run in db.sweep()] == [work(failed)]
+
+
+@pytest.mark.parametrize("is_withdrawn", [False, True])
+def test_work_that_joins_a_job_which_is_tried_again_gets_a_new_key(db, clock, is_withdrawn):
+    job = db.insert(name="digest", dedupe_key="k", max_retries=0)
+    [first] = db.sweep(error="boom")
+    retry(db, "digest")
+    assert not any("dedupe_key" in notice for notice in db.notices)
+
+    assert db.value("select wake.enqueue('select 1', dedupe_key => 'k')") == job.id
+    if is_withdrawn:
+        job.update(execute_at=None)
+
+    [run] = db.scan()
+    assert run.idempotency_key != first.idempotency_key
+
+
+def test_retry_passes_over_another_step_that_is_paused(db, etl):
+    drain(db, failing=["orders", "users"])
+    db.execute("select wake.pause('orders')")
+
+    assert (retry(db, "users"), drain(db)) == (1, ["users"])
+    assert any('"orders" has failed too' in notice for notice in db.notices)
