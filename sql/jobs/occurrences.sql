@@ -23,7 +23,7 @@ return concat(prefix, '-', job.id, '-', floor(date_part('epoch', slot)), '-', co
 
 -- The key under which this slot was tried before, or NULL if it needs a new one. The slot is open again after this.
 create or replace function wake._take_up(job wake.jobs, slot timestamptz) returns text
-language plpgsql as $$
+language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   key text;
 begin

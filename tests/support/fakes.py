@@ -12,6 +12,7 @@ class FakeStore:
 
     is_pooled = False
     hears_notify = True
+    refusal_codes = ()
 
     def __init__(self, due=0, script=()):
         self.due = [Run(run_id=n, job_id=n) for n in range(1, due + 1)]
