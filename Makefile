@@ -5,14 +5,20 @@ BIN := $(VENV)/bin
 # The tests start pgwake hundreds of times, and each start would otherwise compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all browser lint faults bench
+# The tests that install pgwake again and again, or start servers of their own.
+SLOW := tests/faults tests/install tests/importing tests/databases $(wildcard tests/sql/test_pg_cron*.py)
+
+.PHONY: demo test test-slow test-all browser lint faults bench
 
 demo: $(VENV)/.has-embedded $(VENV)/.has-web
 	@exec $(BIN)/pgwake dev
 
 # Four workers suit even two cores, since many tests wait for a real runner.
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n 4 --ignore=tests/faults $(ARGS)
+	$(BIN)/pytest -n 4 $(addprefix --ignore=,$(SLOW)) $(ARGS)
+
+test-slow: $(VENV)/.has-test
+	$(BIN)/pytest -n 4 $(SLOW) $(ARGS)
 
 test-all: $(VENV)/.has-test
 	$(BIN)/pytest -n 4 $(ARGS)
