@@ -83,7 +83,7 @@ begin
   create index jobs_waiting_steps on wake.jobs (id) where after is not null and status = 'pending';
 
   -- sql/jobs/occurrences.sql explains these two.
-  create table wake._installations (id uuid primary key default gen_random_uuid(), at timestamptz not null);
+  create table wake._installations (id uuid default gen_random_uuid(), at timestamptz, primary key (at, id));
   create table wake._unfinished (
     job_id bigint,
     slot timestamptz,

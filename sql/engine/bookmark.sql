@@ -24,9 +24,11 @@ begin
 end
 $$;
 
--- These fire last. A new row has the right value as its default, unless it is a copy of another.
+-- These fire last, so no write has to remember the column. They pass over a row that has its default, as a new one does.
+-- The claim and the close of an occurrence set that too, only to spare the call (the benchmark "one_offs").
 create or replace trigger g_bookmark before update on wake.jobs
-for each row when ((new.status in ('pending', 'running') or new._run_id is not null)
+for each row when (new._written_in is distinct from pg_current_xact_id()
+                   and (new.status in ('pending', 'running') or new._run_id is not null)
                    and not (wake._by_a_user() and new *= old))
 execute function wake._note_writer();
 

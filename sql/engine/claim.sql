@@ -28,7 +28,8 @@ begin
 end
 $$;
 
--- Makes runs of these locked jobs.
+-- Makes runs of these locked jobs. One whose slots are all skipped, or whose schedule turns out not to parse, moves on
+-- without a run.
 create or replace function wake._claim(addresses tid[], runner text, lease interval, limited text[], moment timestamptz)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
                attempt int, cause text, timeout interval, owner name, idempotency_key text)
@@ -38,7 +39,6 @@ declare
   -- Read again, now that the rows are locked: a job's last run may have ended since the scan began.
   started timestamptz := greatest(moment, wake.now());
   expires timestamptz := started + wake._elapsed(lease);
-  prefix text := wake._key_prefix();
   -- The jobs share a budget for counting missed slots, so that even a long outage leaves the claim quick.
   steps int := greatest(20000 / cardinality(addresses), 10);
   outer_mark text := wake._begin_own_write();
@@ -46,7 +46,10 @@ declare
 begin
   return query
   with planned as materialized (
-    select p.*, case when has_a_run then nextval('wake.history_id_seq') end as run_id
+    select p.*, coalesce(given_slot, serves, own_slot) as slot, cause in ('retry', 'recovery') as is_further_attempt,
+           case when case cause when 'schedule' then due_slot is null or serves is not null
+                                when 'backfill' then given_slot is not null else true end
+                then nextval('wake.history_id_seq') end as run_id
     from wake._claim_plans(addresses, moment, steps) p),
   claimed as (
     update wake.jobs j
@@ -60,27 +63,25 @@ begin
         _ended_for = case when p.due_slot is null then j._ended_for
                           when (p.following).at is null then coalesce(j.ends_at, 'infinity') end,
         _schedule_error = coalesce(p.error, j._schedule_error),
-        _backfill_left = case when p.has_a_run or p.cause <> 'backfill' then j._backfill_left end,
+        _backfill_left = case when p.run_id is not null or p.cause <> 'backfill' then j._backfill_left end,
         -- An occurrence is opened, or goes on.
-        status = case when p.has_a_run then 'running' else 'pending' end,
-        _phase = case when p.has_a_run then 'running' end,
+        status = case when p.run_id is not null then 'running' else 'pending' end,
+        _phase = case when p.run_id is not null then 'running' end,
         _cause = wake._cause_after_claim(j, p.cause, p.given_slot),
-        _occurrence = case when p.has_a_run then coalesce(p.slot, wake._own_slot(j, moment)) end,
-        _key = case when p.has_a_run then coalesce(
-          wake._earlier_key(j, p.cause, p.given_slot),
-          wake._new_key(prefix, j, coalesce(p.slot, wake._own_slot(j, moment)))) end,
+        _occurrence = case when p.run_id is not null then p.slot end,
+        _key = case when p.run_id is not null then coalesce(
+          wake._earlier_key(j, p.cause, p.given_slot), wake._new_key((table wake._key_prefix), j, p.slot)) end,
         _keys_drawn = coalesce(j._keys_drawn, 0) + (not p.is_further_attempt or j._key is null)::int,
         retries = case when p.cause = 'requeue' then 0 else j.retries end,
         _hand_backs = case when p.is_further_attempt then j._hand_backs else 0 end,
-        execute_at = wake._request_left(j, moment),
-        _request = case when j.execute_at is not null then wake._request_of(j, wake._request_left(j, moment)) end,
-        _run_id = p.run_id, _retry_at = null, updated_at = moment
+        execute_at = p.request_left, _request = wake._request_of(j, p.request_left),
+        _run_id = p.run_id, _retry_at = null, _written_in = default, updated_at = moment
     from planned p
     where j.ctid = p.address
     returning p.place, p.run_id, j.id, j.name, j.kind, j.command, j.args, j._occurrence, wake._attempt(j) as attempt,
       p.cause, j.timeout, j.owner, j.queue, j._key,
-      case when wake._is_root(j) and p.has_a_run then wake._begin_pass(j) end::text as began,
-      case when not p.has_a_run or num_nonnulls(p.missed, p.merged_words, p.error) > 0
+      case when wake._is_root(j) and p.run_id is not null then wake._begin_pass(j) end::text as began,
+      case when p.run_id is null or num_nonnulls(p.missed, p.merged_words, p.error) > 0
            then wake._announce_claim(j, p.cause, p.missed, p.merged, p.merged_words, p.error, runner)
       end::text as told),
   leased as (

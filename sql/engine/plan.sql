@@ -1,11 +1,16 @@
 -- What a claim is to do with a job: which slot its run is for, and which slots are missed or merged on the way.
 
 -- The slot that a job's next run is for, if that is not its own next slot or time.
-create or replace function wake._given_slot(job wake.jobs, cause text) returns timestamptz
-language sql stable
-return case when job._phase is not null then job._occurrence
-            when cause = 'backfill' then wake._backfill_slot(job.id, job._backfill_left)
-            when cause <> 'schedule' then wake._kept_slot(job) end;
+create or replace function wake._given_slot(job wake.jobs, moment timestamptz) returns timestamptz
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  cause text := wake._next_cause(job, moment);
+begin
+  return case when job._phase is not null then job._occurrence
+              when cause = 'backfill' then wake._backfill_slot(job.id, job._backfill_left)
+              when cause <> 'schedule' then wake._kept_slot(job) end;
+end
+$$;
 
 -- The misfire_grace of a slot that has waited behind a backfill, or behind work that was tried again, plus that wait.
 create or replace function wake._longer_grace(job wake.jobs) returns interval
@@ -96,40 +101,35 @@ begin
 end
 $$;
 
--- What a claim is to do with each of these locked jobs. One whose slots are all skipped, or whose schedule turns out
--- not to parse, moves on without a run. Jobs with the same timing share one computation of their slots.
+-- What a claim is to do with each of these locked jobs.
+-- Jobs with the same timing share one computation of their slots.
 create or replace function wake._claim_plans(addresses tid[], moment timestamptz, most_steps int)
-returns table (address tid, place bigint, cause text, has_a_run boolean, is_further_attempt boolean,
-               given_slot timestamptz, due_slot timestamptz, slot timestamptz, following wake._slot, missed tstzrange,
-               merged tstzrange, merged_words text, error text)
+returns table (address tid, place bigint, own_slot timestamptz, cause text, given_slot timestamptz,
+               request_left timestamptz, due_slot timestamptz, serves timestamptz, following wake._slot,
+               missed tstzrange, merged tstzrange, merged_words text, error text)
 language sql stable
 begin atomic
   with picked as (
     select p.*, job.* from unnest(addresses) with ordinality p (address, place),
-    lateral (select wake._next_cause(j, moment) as cause,
-                    wake._given_slot(j, wake._next_cause(j, moment)) as given_slot,
-                    case when schedule is not null then wake._slot_that_is_due(j, moment) end as due
-             from wake.jobs j where ctid = p.address offset 0) job),
+    lateral (
+      select wake._next_cause(j, moment) as cause, wake._request_left(j, moment) as request_left,
+             -- For a run that has no slot from a schedule: the time of its request, or a one-off's own.
+             coalesce(case when execute_at <= moment then nullif(execute_at, '-infinity') end,
+                      case when schedule is null then nullif(next_due_at, '-infinity') end, moment) as own_slot,
+             case when num_nonnulls(_phase, execute_at, after, _backfill_left) > 0
+                  then wake._given_slot(j, moment) end as given_slot,
+             case when schedule is not null then wake._slot_that_is_due(j, moment) end as due
+      from wake.jobs j where ctid = p.address offset 0) job),
   alike as (
-    select cause, given_slot, case when given_slot is null and cause <> 'backfill' then due end as due,
-           array_agg(address) as addresses_alike, array_agg(place) as places
-    from picked group by 1, 2, 3)
-  select job.address, job.place, cause,
-         case cause when 'schedule' then (due).slot is null or plan.serves is not null
-                    when 'backfill' then given_slot is not null else true end,
-         cause in ('retry', 'recovery'), given_slot, (due).slot, coalesce(given_slot, plan.serves), plan.following,
-         plan.missed, plan.merged, plan.merged_words, plan.error
+    select cause, given_slot, request_left, case when given_slot is null and cause <> 'backfill' then due end as due,
+           array_agg(address) as addresses_alike, array_agg(place) as places, array_agg(own_slot) as own_slots
+    from picked group by 1, 2, 3, 4)
+  select job.*, cause, given_slot, request_left, (due).slot, plan.*
   from alike
   left join lateral (select * from wake._plan_claim(due, moment, most_steps) where (due).slot is not null offset 0) plan
     on true
-  cross join lateral unnest(addresses_alike, places) job (address, place);
+  cross join lateral unnest(addresses_alike, places, own_slots) job (address, place, own_slot);
 end;
-
--- The slot of a run that has none from a schedule: the time of its request, or a one-off's own.
-create or replace function wake._own_slot(job wake.jobs, moment timestamptz) returns timestamptz
-language sql immutable
-return coalesce(case when job.execute_at <= moment then nullif(job.execute_at, '-infinity') end,
-                case when job.schedule is null then nullif(job.next_due_at, '-infinity') end, moment);
 
 -- Why the occurrence that a run of this cause belongs to was opened.
 create or replace function wake._cause_after_claim(job wake.jobs, cause text, given_slot timestamptz) returns text
@@ -142,4 +142,4 @@ return case when cause in ('retry', 'recovery') or wake._is_in_backfill_slot(job
 create or replace function wake._earlier_key(job wake.jobs, cause text, given_slot timestamptz) returns text
 language sql
 return case when cause in ('retry', 'recovery') then job._key
-            when given_slot is not null then wake._take_up(job, given_slot) end;
+            when given_slot is not null then wake._take_up(job.id, given_slot) end;

@@ -25,6 +25,14 @@ language sql immutable
 return row(result.run_id, result.job_id, result.status, result.started_at, result.finished_at, result.error,
            result.output, result.handed_back, result.rolled_back, false, address)::wake._results;
 
+-- It takes an id, since passing the whole row would slow every run, even those that need no note ("one_offs").
+create or replace function wake._note_ending_of(job_id bigint, ending text, error text) returns text
+language plpgsql as $$
+begin
+  return wake._note_ending((select j from wake.jobs j where j.id = job_id), ending, error);
+end
+$$;
+
 -- The one place where an occurrence ends, in success or not. Then the steps that follow these jobs get their turn.
 -- It returns how many jobs it has settled. It finds them by job_address, and passes over a row that has moved.
 -- The caller must see to it that it does not wait for a user's lock.
@@ -46,7 +54,7 @@ begin
         last_executed_at = case when result.status = 'lost' then j.last_executed_at else result.started_at end,
         last_succeeded_at = case when result.status = 'succeeded' then result.finished_at else j.last_succeeded_at end,
         last_error = case when result.status <> 'succeeded' or j.last_error is not null or j._cause = 'retry'
-                          then wake._note_ending(j, wake._ending(result.status, j), result.error) end,
+                          then wake._note_ending_of(j.id, wake._ending(result.status, j), result.error) end,
         _hand_backs = case when result.status = 'succeeded' then 0 else j._hand_backs + result.handed_back::int end,
         -- If a one-off's request is withdrawn, it is to end as it would have now.
         _request = wake._request_of(
@@ -56,7 +64,7 @@ begin
         _occurrence = case when wake._is_root(j) then j._occurrence end,
         _backfill_left = case when wake._is_root(j) or j._phase is null then j._backfill_left
                               else wake._backfill_left_after(j) end,
-        _run_id = null, _key = null, _retry_at = null, _again = false, updated_at = moment
+        _run_id = null, _key = null, _retry_at = null, _again = false, _written_in = default, updated_at = moment
     from unnest(results) result
     where j.ctid = result.job_address and wake._is_run_of(j, result.job_id, result.run_id)
     returning j.id, j._flow is not null as is_in_flow, j.dedupe_key is not null as has_key, result.status,

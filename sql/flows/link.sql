@@ -254,6 +254,7 @@ create or replace function wake._initialise_steps(job_ids bigint[], edited_ids b
 language plpgsql as $$
 declare
   outer_mark text := wake._begin_own_write();
+  known_ids bigint[];
   moved_ids bigint[];
 begin
   -- Every step is written, so that an edit which builds on its old place, in an older snapshot, fails with 40001.
@@ -264,12 +265,13 @@ begin
   where n.job_id = any(job_ids) and j.id = any(array[n.job_id]) and j.after is not null;
   outer_mark := wake._end_own_write(outer_mark);
 
-  perform wake._hand_over_passes(job_ids);
+  known_ids := array(select distinct job_id from wake._pass_steps where job_id = any(job_ids));
+  perform wake._hand_over_passes(known_ids) where known_ids <> '{}';
   moved_ids := array(
     select unnest(wake._leave_passes(n.job_id, (select j from wake.jobs j where j.id = n.job_id), actor))
     from wake._flow_jobs n,
     lateral (select pass_id from wake._pass_steps s where s.job_id = n.job_id order by s.pass_id desc limit 1) latest
-    where n.job_id = any(job_ids)
+    where n.job_id = any(known_ids)
       and case when latest.pass_id = 0 then n.root_id is not null
                else (n.root_id = (select p.root_id from wake._passes p where p.id = latest.pass_id)) is not true end);
   perform wake._join_one_offs(job_ids, edited_ids);

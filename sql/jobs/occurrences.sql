@@ -8,23 +8,22 @@
 --   is_current   no later slot has ended, and nobody has dismissed it. A requeue does the latest such slot
 
 -- What all keys of this database start with. After a copy, the installation that was made first counts.
-create or replace function wake._key_prefix() returns text
-language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = on set enable_sort = on as $$
-begin
-  return 'pgwake-' || left(encode(sha256(convert_to(concat(
-    (select id from wake._installations order by at limit 1), current_database()), getdatabaseencoding())), 'hex'), 12);
-end
-$$;
+create or replace view wake._key_prefix as
+select 'pgwake-' || to_hex(hashtextextended(current_database()::text collate "C", uuid_hash_extended(id, 0))) || '-'
+         as prefix
+from wake._installations order by at, id limit 1;
 
 -- The key of a new piece of work. The claim that takes it adds one to _keys_drawn.
 create or replace function wake._new_key(prefix text, job wake.jobs, slot timestamptz) returns text
 language sql stable
-return concat(prefix, '-', job.id, '-', floor(date_part('epoch', slot)), '-', coalesce(job._keys_drawn, 0) + 1);
+return prefix || job.id::text || '-' || least(greatest(date_part('epoch', slot), -1e15), 1e15)::bigint::text || '-'
+    || (coalesce(job._keys_drawn, 0) + 1)::text;
 
 -- The key under which this slot was tried before, or NULL if it needs a new one. The slot is open again after this.
-create or replace function wake._take_up(job wake.jobs, slot timestamptz) returns text
+create or replace function wake._take_up(job_id bigint, slot timestamptz) returns text
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
+  job wake.jobs := (select j from wake.jobs j where j.id = job_id);
   key text;
 begin
   delete from wake._unfinished u where u.job_id = job.id and u.slot = _take_up.slot returning u.key into key;

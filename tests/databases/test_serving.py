@@ -50,7 +50,7 @@ def test_a_runner_on_one_database_names_it_to_handlers_but_not_in_lines(cluster,
     with caplog.at_level("INFO"):
         library.run_once(db.dsn)
 
-    assert re.fullmatch(r"shop pgwake-[0-9a-f]{12}-1-1577836800-1", job.runs[0].output)
+    assert re.fullmatch(r"shop pgwake-[0-9a-f]+-1-1577836800-1", job.runs[0].output)
     assert re.search(r"info run job=1 status=succeeded duration=\S+ run_id=1$", caplog.messages[-1])
 
 
