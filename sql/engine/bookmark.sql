@@ -19,7 +19,9 @@
 create or replace function wake._note_writer() returns trigger
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-  new._written_in := pg_current_xact_id();
+  if tg_op = 'INSERT' or not new *= old or wake._fired_by_the_engine() then
+    new._written_in := pg_current_xact_id();
+  end if;
   return new;
 end
 $$;
@@ -27,10 +29,7 @@ $$;
 -- These fire last, so no write has to remember the column. They pass over a row that has its default, as a new one does.
 -- The claim and the close of an occurrence set that too, only to spare the call (the benchmark "one_offs").
 create or replace trigger g_bookmark before update on wake.jobs
-for each row when (new._written_in is distinct from pg_current_xact_id()
-                   and (new.status in ('pending', 'running') or new._run_id is not null)
-                   and not (wake._by_a_user() and new *= old))
-execute function wake._note_writer();
+for each row when (new._written_in is distinct from pg_current_xact_id()) execute function wake._note_writer();
 
 create or replace trigger g_bookmark_new before insert on wake.jobs
 for each row when (new._written_in is distinct from pg_current_xact_id()) execute function wake._note_writer();

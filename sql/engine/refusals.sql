@@ -6,7 +6,7 @@ declare
   role_id oid := to_regrole(quote_ident(role));
 begin
   return (has_schema_privilege(role_id, 'wake', 'usage')
-          and has_function_privilege(role_id, 'wake._succeed(bigint, text)', 'execute')) is true;
+          and has_function_privilege(role_id, 'wake._succeed(bigint, text)'::regprocedure, 'execute')) is true;
 end
 $$;
 comment on function wake.may_write is

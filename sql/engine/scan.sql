@@ -147,7 +147,7 @@ begin
         released := wake._release_kept_runs(job_ids) or released;
       end if;
 
-      owners := picked.owners;
+      owners := array_remove(picked.owners, wake._caller()::name);  -- whoever may scan may write
       while owners <> '{}' loop
         if not wake.may_write(owners[1]) then
           barred_owners := barred_owners || owners[1];

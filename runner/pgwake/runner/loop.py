@@ -15,6 +15,9 @@ from pgwake.runner.log import Log
 from pgwake.runner.options import Options
 from pgwake.runner.store import Scan, Store
 
+_HEAD_START = 0.002
+"""The seconds in which the loop leaves the interpreter to runs that it has just started (the benchmark "latency")."""
+
 
 async def wait(event: asyncio.Event, seconds: float) -> None:
     """Wait for an event, or until the seconds have passed."""
@@ -108,6 +111,8 @@ class Loop:
             if len(scan.runs) == wanted:
                 await self._wait_until(self._has_reason_to_scan, self._options.poll)
             elif not self._options.once:
+                if scan.runs:
+                    await wait(self._news, _HEAD_START)
                 await self._sleep(idle_scans)
             elif self._news.is_set() or not self.runs.are_over():
                 await wait(self._news, self._options.poll)
@@ -170,11 +175,11 @@ class Loop:
         async with self._scanning:
             self._news.clear()
             self.runs.have_successes_to_settle = False
-            kinds = self._claimable_kinds()
-            if kinds == self._served_kinds() or not wanted or time.monotonic() - self._announced > self._options.poll:
+            kinds, served = self._claimable_kinds(), self._served_kinds()
+            if kinds == served or not wanted or time.monotonic() - self._announced > self._options.poll:
                 # A scan that leaves SQL jobs out does not say that they are served, and no_runner would follow.
-                wanted = wanted if kinds == self._served_kinds() else 0
-                kinds, self._announced = self._served_kinds(), time.monotonic()
+                wanted = wanted if kinds == served else 0
+                kinds, self._announced = served, time.monotonic()
             self._share.claiming = wanted
             try:
                 await self.runs.hand_back_cut_off()
