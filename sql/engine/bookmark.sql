@@ -26,7 +26,7 @@ begin
 end
 $$;
 
--- These fire last, so no write has to remember the column. They pass over a row that has its default, as a new one does.
+-- These fire last, so no write has to remember the column. They pass over a row that has its default value.
 -- The claim and the close of an occurrence set that too, only to spare the call (the benchmark "one_offs").
 create or replace trigger g_bookmark before update on wake.jobs
 for each row when (new._written_in is distinct from pg_current_xact_id()) execute function wake._note_writer();
