@@ -15,7 +15,7 @@ from pgwake.database import connection
 from pgwake.install.migrate import check, migrate
 from pgwake.install.script import script
 from support import earlier
-from support.database import eventually
+from support.database import Clock, eventually
 from support.installs import open_to_public, psql
 from support.processes import PGWAKE, Process
 from support.released import ROOT
@@ -261,6 +261,8 @@ def test_of_the_calls_that_wait_for_an_upgrade_only_a_runners_may_have_to_be_mad
         if result.exception():
             assert role == team.run, f"{call}: {result.exception()}"
             session.execute(call)
+    # A report that met a dropped column was kept, and its job was set aside for ten seconds.
+    Clock(old).set(old.value("select wake.now() + '11 seconds'"))
     old.scan(0)
     assert [job.status for job in jobs] == ["running", "succeeded", "pending", "succeeded", "running", "running"]
 
