@@ -74,11 +74,12 @@ begin
     add _request wake._request;
 
   -- It names hidden columns only, so no row that a user writes can break it. The update below makes the old rows fit.
+  -- An open occurrence has a slot. It has a run, or else a time for its next attempt, unless it waits for its steps.
+  -- Every statement that writes to wake.jobs prepares this afresh, so keep it short.
   alter table wake.jobs add constraint columns_fit_the_phase check (
-    case when _phase is null then num_nonnulls(_occurrence, _key, _run_id, _retry_at) = 0
-         when _phase in ('running', 'stopping') then num_nulls(_occurrence, _cause, _run_id) = 0 and _retry_at is null
-         when _phase = 'in_pass' then num_nulls(_occurrence, _cause) = 0 and num_nonnulls(_run_id, _retry_at) = 0
-         else num_nulls(_occurrence, _cause, _retry_at) = 0 and _run_id is null end) not valid;
+    (_phase is null) = (_occurrence is null)
+    and (_run_id is not null) = (_phase = any('{running,stopping}') is true)
+    and (_retry_at is not null) = (_phase = any('{retrying,recovering,requeued}') is true)) not valid;
 
   create index jobs_waiting_steps on wake.jobs (id) where after is not null and status = 'pending';
 
