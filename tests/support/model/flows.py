@@ -40,6 +40,7 @@ class Job:
     slot: datetime = None  # that of its latest run
     unfinished: datetime = None  # the same, if that run's occurrence did not succeed
     work: object = None  # stands for the idempotency key of that run
+    has_new_work: bool = False  # an enqueue has joined its request
 
     began_with: list = field(default_factory=list)  # its parents when the pass began
     is_gone: bool = False
@@ -239,6 +240,8 @@ class Flows:
             job.work = object()
         elif not job.has_started:
             job.work = object() if job.is_root and self.is_manual else job.work
+        if job.has_new_work and cause not in ("retry", "recovery"):
+            job.work, job.has_new_work = object(), False
         job.slot, job.unfinished = slot, None
         job.request, job.retry_at, job.recovering, job.is_requeued = None, None, False, False
         job.run = Run(job, job.queue, cause, job.retries + min(job.hand_backs, 3) + 1, slot, job.work)
@@ -285,6 +288,7 @@ class Flows:
 
     def enqueue_again(self, job, at, replace, priority):
         job.priority = max(job.priority, priority)
+        job.has_new_work |= job.request is not None
         if not job.request:
             job.due_at = at if replace else min(at, job.due_at)
 
