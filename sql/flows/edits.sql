@@ -60,8 +60,7 @@ declare
       select l.step_id from followers f,
       lateral (select step_id from wake._pass_links where parent_id = f.id and pass_id = pass offset 0) l
       where (select pass <> 0 or s.outcome = 'skipped'
-                    or (select j.status = 'pending' and j._phase is null and j.execute_at is null from wake.jobs j
-                        where j.id = s.job_id)
+                    or (select wake._only_waits(j) from wake.jobs j where j.id = s.job_id)
              from wake._pass_steps s where s.job_id = l.step_id and s.pass_id = pass))
     select id from followers where id <> job.id);
   before wake.jobs;
@@ -88,7 +87,7 @@ begin
     reopened := before;
     reopened.status := 'pending';
     perform wake._check_key(reopened, before) where reopened.dedupe_key is not null;
-    perform wake._write_flow_job(reopened);
+    perform wake._update_job(reopened);
   end loop;
   perform wake._follow(array(select j.id from wake.jobs j where j.id = any(step_ids) and not wake._is_idle(j)), null,
                        wake._caller());
@@ -139,7 +138,7 @@ begin
     root._occurrence := pass.slot;
   end if;
   update wake._passes set is_cancelled = false where id = pass.id and is_cancelled;
-  perform wake._write_flow_job(root), wake._reopen_followers(step);
+  perform wake._update_job(root), wake._reopen_followers(step);
 end
 $$;
 

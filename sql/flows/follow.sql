@@ -4,14 +4,6 @@
 -- it. If the row is locked, a later scan does. That is why two parents can end at the same moment: each lists the step,
 -- and whoever advances it last sees both.
 
-create or replace function wake._write_flow_job(job wake.jobs) returns void
-language plpgsql as $$
-begin
-  job.updated_at := wake.now();
-  perform wake._write_job(job);
-end
-$$;
-
 create or replace function wake._ended_as(node wake._pass_steps, outcome text) returns wake._pass_steps
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 begin
@@ -30,7 +22,7 @@ language plpgsql as $$
 begin
   job := wake._without_a_time(job);
   job.status := case when node.pass_id = 0 then 'cancelled' else 'pending' end;
-  perform wake._write_flow_job(job);
+  perform wake._update_job(job);
   if reason is not null then
     perform wake._scheduler_event(job.id, job.name, 'skipped', reason, actor);
     node.is_news := true;
@@ -101,7 +93,7 @@ begin
   end if;
 
   job.next_due_at := wake.now();
-  perform wake._write_flow_job(job), wake._wake_runners();
+  perform wake._update_job(job), wake._wake_runners();
   node.state := 'started';
   node.is_news := true;
   return node;
@@ -153,7 +145,7 @@ begin
   -- It waits. Any time or retry that it has dates from before a job upstream was requeued.
   if not wake._is_idle(job) and job.after is not null then
     job := wake._without_a_time(job);
-    perform wake._write_flow_job(job);
+    perform wake._update_job(job);
   end if;
   return case when wake._open_parents(node, 1) = '{}' then wake._decide_step(job, node, actor) else node end;
 end
@@ -182,9 +174,9 @@ language plpgsql as $$
 begin
   if wake._waits_for_steps(job) then
     perform wake._note_lost_pass(job, actor) where ending is null;
-    perform wake._write_flow_job(wake._closed(job)), wake._wake_runners();
+    perform wake._update_job(wake._closed(job)), wake._wake_runners();
   elsif job._flow = 'recurring' and job.after is not null and not wake._is_running(job) and not wake._is_idle(job) then
-    perform wake._write_flow_job(wake._without_a_time(job));
+    perform wake._update_job(wake._without_a_time(job));
   end if;
 end
 $$;
@@ -239,7 +231,7 @@ begin
      and not exists (select from wake._pass_steps s
                      where s.pass_id = node.pass_id and s.pass_id <> 0 and s.state in ('waiting', 'started')) then
     perform wake._pass_on_outcome(node);
-    perform wake._write_flow_job(wake._end_pass(job, node.pass_id)), wake._wake_runners();
+    perform wake._update_job(wake._end_pass(job, node.pass_id)), wake._wake_runners();
     return null;
   end if;
   return wake._pass_on_outcome(node)

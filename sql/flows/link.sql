@@ -216,7 +216,7 @@ begin
     root._phase := 'in_pass';
     root._cause := 'schedule';
     root._occurrence := move.slot;
-    perform wake._write_flow_job(root);
+    perform wake._update_job(root);
   end loop;
 end
 $$;
@@ -278,8 +278,7 @@ begin
 
   update wake._pass_steps s set state = 'waiting'
   where s.job_id = any(edited_ids) and s.state = 'started'
-    and (select j.status = 'pending' and j._phase is null and j.execute_at is null
-         from wake.jobs j where j.id = s.job_id)
+    and (select wake._only_waits(j) from wake.jobs j where j.id = s.job_id)
     and not exists (select from wake._flow_work w where w.job_id = s.job_id and w.ending is not null);
   return array_remove(moved_ids, null);
 end

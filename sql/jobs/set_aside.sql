@@ -80,6 +80,15 @@ begin
 end
 $$;
 
+-- The same, for a change that moves updated_at.
+create or replace function wake._update_job(job wake.jobs) returns void
+language plpgsql as $$
+begin
+  job.updated_at := wake.now();
+  perform wake._write_job(job);
+end
+$$;
+
 -- NULL if the job is not set aside. A subquery would open its indexes even in a query that finds no job to ask about.
 -- The cost makes PostgreSQL try a query's other conditions first.
 create or replace function wake._aside_until(job_id bigint) returns timestamptz

@@ -1,10 +1,15 @@
 -- What an edit does to the row of a step, which is a job with parents in its column "after".
 -- What it does to the rest of the flow is in flows/edits.sql.
 
--- Whether a step has neither a time nor an open occurrence.
+-- Whether a step has neither an open occurrence nor a request. It waits for its parents, or they have made it due.
+create or replace function wake._only_waits(job wake.jobs) returns boolean
+language sql immutable parallel safe
+return job.status = 'pending' and job._phase is null and job.execute_at is null;
+
+-- Whether it has no time either.
 create or replace function wake._is_idle(job wake.jobs) returns boolean
 language sql immutable parallel safe
-return job.status = 'pending' and job._phase is null and job.next_due_at is null and job.execute_at is null;
+return wake._only_waits(job) and job.next_due_at is null;
 
 -- A step with no time, no request and no waiting attempt. A live run is left to end.
 create or replace function wake._without_a_time(job wake.jobs) returns wake.jobs

@@ -39,9 +39,8 @@ declare
 begin
   if wake._state(old) = 'recovering' then
     job := wake._requested(old, old, old.execute_at);
-    job.updated_at := wake.now();
     perform wake._check_key(job, old) where job.dedupe_key is not null;
-    perform wake._write_job(job);
+    perform wake._update_job(job);
   end if;
 end
 $$;
@@ -192,8 +191,7 @@ declare
   job wake.jobs := wake._with_backfill(wake._lock_for_caller(job_id), since, until, wake.now());
 begin
   if job._backfill_left > 0 then
-    job.updated_at := wake.now();
-    perform wake._write_job(job);
+    perform wake._update_job(job);
   end if;
   return job;
 end

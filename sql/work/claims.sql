@@ -112,8 +112,7 @@ begin
   for no key update;
   job := wake._unclaimed(job, l);
   job._needs_runner := job.command is not distinct from refused_command;
-  job.updated_at := wake.now();
-  perform wake._write_job(job);
+  perform wake._update_job(job);
 
   -- The next claim will merge the same slots again.
   delete from wake.events e where e.job_id = l.job_id and e.at >= l.started_at and e.event = 'merged';
