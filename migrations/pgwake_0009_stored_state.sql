@@ -33,7 +33,7 @@ begin
       execute format('lock table wake.jobs in %s mode', mode);
       if tables_change then
         lock table wake.runners, wake._leases, wake.history, wake.events, wake._keys, wake._backfills,
-          wake._flow_jobs, wake._flow_links in access exclusive mode;
+          wake._flow_jobs, wake._flow_links, wake._results, wake.queues in access exclusive mode;
       end if;
       return;
     exception when lock_not_available or deadlock_detected or internal_error then

@@ -7,14 +7,20 @@ import importlib
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "Continue",
     "Error",
+    "GiveUp",
     "Run",
+    "SkipRun",
+    "Snooze",
     "Summary",
     "enqueue",
     "enqueue_async",
     "enqueue_many",
     "handler",
     "migrate",
+    "result",
+    "result_async",
     "run_once",
     "running",
 ]
@@ -22,6 +28,8 @@ __all__ = [
 if TYPE_CHECKING:
     from pgwake.client.enqueue import enqueue, enqueue_async, enqueue_many
     from pgwake.client.migrate import migrate
+    from pgwake.client.result import result, result_async
+    from pgwake.endings import Continue, GiveUp, SkipRun, Snooze
     from pgwake.errors import Error
     from pgwake.kinds.handler_registry import handler
     from pgwake.run import Run
@@ -30,14 +38,20 @@ if TYPE_CHECKING:
     from pgwake.runner.service import run_once
 else:  # hidden from type checkers, which would otherwise accept any name
     _MODULES = {
+        "Continue": "endings",
         "Error": "errors",
+        "GiveUp": "endings",
         "Run": "run",
+        "SkipRun": "endings",
+        "Snooze": "endings",
         "Summary": "runner.databases.group",
         "enqueue": "client.enqueue",
         "enqueue_async": "client.enqueue",
         "enqueue_many": "client.enqueue",
         "handler": "kinds.handler_registry",
         "migrate": "client.migrate",
+        "result": "client.result",
+        "result_async": "client.result",
         "run_once": "runner.service",
         "running": "runner.in_application",
     }

@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -30,6 +31,10 @@ def _marked(value: object) -> str:
     return _MARK + (f"{value:f}" if abs(value.adjusted()) < 20_000 else str(value))
 
 
-def dumps(value: object, **options: Any) -> str:
-    """`json.dumps`, which also takes a Decimal."""
-    return _MARKED.sub(r"\1", json.dumps(value, default=_marked, **options))
+def dumps(value: object, otherwise: Callable[[object], str] | None = None, **options: Any) -> str:
+    """`json.dumps`, which also takes a Decimal. `otherwise` makes a string of any other value that JSON lacks."""
+
+    def default(part: object) -> str:
+        return otherwise(part) if otherwise and not isinstance(part, Decimal) else _marked(part)
+
+    return _MARKED.sub(r"\1", json.dumps(value, default=default, **options))

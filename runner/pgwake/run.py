@@ -55,6 +55,8 @@ class Run(_Live):
     """The database that the job is in. The ids of runs and jobs mean something only there."""
     idempotency_key: str = ""
     """The same whenever this piece of work is tried, and different for any other."""
+    checkpoint: Any = None
+    """What an earlier run of this occurrence gave to `Continue`, if any did."""
 
     def __post_init__(self) -> None:
         self.idempotency_key = self.idempotency_key or f"pgwake-{self.job_id}-{self.scheduled_for.timestamp()}"
@@ -64,15 +66,22 @@ class Run(_Live):
 class Outcome:
     error: str | None = None
     output: str | None = None
-    recorded: bool = False
-    """The success was committed with the job's own work. It needs no report, but a scan to settle it."""
+    recorded: str | None = None
+    """The status that was committed with the job's own work. The run needs no report, but a scan to settle it."""
     rolled_back: bool = False
     """The work is known to have had no effects, so it is safe to run again even if the job allows no retry."""
     retry_after: float | None = None
     """The seconds for which a retry must wait at least."""
     no_retry_because: str | None = None
+    result: str | None = None
+    """As JSON. If it is too long or is not JSON, the database says so to whoever reads it."""
+    ending: str | None = None
+    """The JSON with which a run snoozes, continues, skips its turn or gives up. See docs/protocol.md."""
 
 
 SUCCESS = Outcome()
+NOT_FAILURES = ("succeeded", "snoozed", "continued", "skipped")
+ENOUGH_OF_A_RESULT = 2**20 + 2000
+"""This many bytes show the database that a result or a checkpoint is too large, so no more are kept or sent."""
 STOPPED = "stopped by the runner"
 """The error of work that was told to stop. The database knows these words, and puts the real reason in their place."""

@@ -9,8 +9,12 @@ def clip(text: str) -> str:
 
 
 def storable(text: str, server_encoding: str) -> str:
-    """Clip a text, and escape what a database cannot hold: NULs, lone surrogates, and what its encoding lacks."""
+    return escaped(clip(text), server_encoding)
+
+
+def escaped(text: str, server_encoding: str) -> str:
+    """Escapes what a database cannot hold: NULs, lone surrogates, and what its encoding lacks."""
     # SQL_ASCII stores whatever bytes it is sent. Python and PostgreSQL disagree on the East Asian encodings.
     is_east_asian = server_encoding.startswith(("EUC", "MULE"))
     codec = "ascii" if is_east_asian else pg2pyenc(server_encoding.replace("SQL_ASCII", "UTF8").encode())
-    return clip(text).replace("\0", "\\x00").encode(codec, "backslashreplace").decode(codec)
+    return text.replace("\0", "\\x00").encode(codec, "backslashreplace").decode(codec)

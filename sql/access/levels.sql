@@ -91,7 +91,9 @@ begin
                                   '_join_request', 'alert', 'test_alert', 'sync', '_sync_edits', '_sync_job',
                                   '_sync_rename', '_set_commit_checks', '_remember_names', 'finish', 'succeed',
                                   '_succeed', 'remember_no_transaction', 'work', '_work_claim', '_work_check_alerts',
-                                  '_work_hold', '_work_release', '_work_on', '_execute', '_restore_session'))
+                                  '_work_hold', '_work_release', '_work_on', '_execute', '_restore_session',
+                                  '_work_wait', 'snooze', 'give_up', 'skip_run', 'continue_from', 'set_result',
+                                  'spawn', '_adopt_child', 'signal', '_signal'))
     or (rank >= 3 and proname in ('scan', 'adopt', 'recover', 'finish_many', 'hand_back', 'heartbeat', 'renew',
                                   'next_scan_in', 'note_waiting', 'delay_retry', 'forbid_retry', 'note_logins',
                                   'hold_deliveries', 'check_alerts')));
@@ -123,10 +125,10 @@ begin
   -- The first release kept no such table, and a schema-only copy has lost its rows. Then the grants show the levels.
   insert into wake._access
   select r.oid, r.rolname,
-         case when bool_or(p.proname = 'heartbeat') and bool_or(p.proname = '_succeed') then 'run'
-              when bool_or(p.proname = '_succeed') then 'write' else 'read' end, here
+         case when bool_or(p.proname = 'heartbeat') and bool_or(p.proname = '_work_hold') then 'run'
+              when bool_or(p.proname = '_work_hold') then 'write' else 'read' end, here
   from pg_proc p, aclexplode(p.proacl) acl join pg_roles r on r.oid = acl.grantee
-  where p.pronamespace = 'wake'::regnamespace and p.proname in ('_job_id', '_succeed', 'heartbeat')
+  where p.pronamespace = 'wake'::regnamespace and p.proname in ('_job_id', '_work_hold', 'heartbeat')
     and (p.oid = any(known)) is not false and acl.grantee <> p.proowner and not exists (select from wake._access)
   group by r.oid, r.rolname
   having bool_or(p.proname = '_job_id');

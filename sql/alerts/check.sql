@@ -67,7 +67,7 @@ begin
     return format('job %s is still delivering the last message', state.delivery_id);
   elsif delivery.status = 'succeeded' then
     update wake._alert_items set outcome = null where alert_id = alert.id and outcome is not null;
-    delete from wake._alert_items where alert_id = alert.id and is_untold and problem = 'missed';
+    delete from wake._alert_items where alert_id = alert.id and is_untold and problem in ('missed', 'gate_open');
     update wake._alert_items set is_untold = false, told_at = coalesce(delivery.last_succeeded_at, wake.now())
     where alert_id = alert.id and is_untold;
     state.delivery_id := null;

@@ -124,7 +124,7 @@ language plpgsql set search_path = pg_catalog, pg_temp set plan_cache_mode = for
 begin
   with missing as (
     select i.problem, i.subject from wake._alert_items i
-    where i.alert_id = alert.id and i.is_present and i.problem <> 'missed'
+    where i.alert_id = alert.id and i.is_present and i.problem not in ('missed', 'gate_open')
       and (i.problem <> all(flooded) or i.problem = 'gave_up')
     except
     select code, c.subject
@@ -184,6 +184,25 @@ begin
 end
 $$;
 
+-- The gates that these events have opened, and that are still open. That too is news once.
+create or replace function wake._add_open_gates(alert wake.jobs, events wake.events[], moment timestamptz) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+  delete from wake._alert_items i
+  where i.alert_id = alert.id and i.problem = 'gate_open'
+    and (select wake._is_open_gate(j) from wake.jobs j where j.id = i.job_id) is not true;
+  insert into wake._alert_items (alert_id, problem, subject, job_id, job_name, detail, hint, appeared_at)
+  select alert.id, 'gate_open', format('%s at %s', j.id, wake._utc(j._occurrence)), j.id, j.name, e.detail,
+         format('select wake.signal(%s%s);', j.id,
+                case when wake._recurs(j) then format(', scheduled_for => %L', wake._exact_time(j._occurrence)) end),
+         moment
+  from unnest(events) e, lateral (select * from wake.jobs where id = e.job_id offset 0) j
+  where wake._is_open_gate(j) and wake._alert_covers(alert, j.id, j.name)
+  limit wake._most_items()
+  on conflict do nothing;
+end
+$$;
+
 -- Brings an alert's items up to date with the database, and returns its new state.
 create or replace function wake._gather_news(alert wake.jobs, state wake._alerts, moment timestamptz)
 returns wake._alerts
@@ -197,6 +216,7 @@ declare
   events_seen bigint[];
   given_up bigint[];
   missed wake.events[];
+  opened wake.events[];
   current wake._alert_items[];
   flooded text[];
 begin
@@ -204,15 +224,16 @@ begin
   select coalesce(array_agg(e.id) filter (where e.at >= events_since), '{}'),
          array_agg(distinct e.job_id)
            filter (where seen.id is null and e.event = 'gave_up' and failing.subject is null),
-         array_agg(e) filter (where seen.id is null and e._missed is not null and 'missed' = any(codes))
-  into events_seen, given_up, missed
+         array_agg(e) filter (where seen.id is null and e._missed is not null and 'missed' = any(codes)),
+         array_agg(e) filter (where seen.id is null and e.event = 'opened' and 'gate_open' = any(codes))
+  into events_seen, given_up, missed, opened
   from wake.events e
   left join unnest(state.events_seen) seen (id) using (id)
   left join wake._alert_items failing
     on (failing.alert_id, failing.problem, failing.subject) = (alert.id, 'failing', e.job_id::text)
    and failing.is_present and failing.gone_at is null
-  where e.at >= state.events_since and (e.event = 'gave_up' or not isempty(e._missed));
-  perform wake._add_missed_slots(alert, missed, moment);
+  where e.at >= state.events_since and (e.event in ('gave_up', 'opened') or not isempty(e._missed));
+  perform wake._add_missed_slots(alert, missed, moment), wake._add_open_gates(alert, opened, moment);
 
   current := array(select c from wake._current_items(alert, state, given_up, moment) c);
   flooded := array(select problem from unnest(current) where problem = any(codes)

@@ -37,6 +37,8 @@ begin
     return 'cancelled';
   elsif other_problem is not null and item.problem not in ('failing', 'gave_up') then
     return 'replaced';
+  elsif is_failure and wake._is_in_long_work(job) then
+    return case when job._phase = 'continued' then 'mended' end;
   elsif is_failure then
     return case when job.last_error is null or job.status = 'succeeded' then 'cleared' end;
   elsif job.status = 'running' then

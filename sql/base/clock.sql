@@ -27,3 +27,8 @@ return make_interval(secs => case when duration is not null
 create or replace function wake._utc(moment timestamptz) returns text
 language sql stable
 return coalesce(to_char(moment at time zone 'UTC', 'YYYY-MM-DD HH24:MI:SS "UTC"'), moment::text);
+
+-- The same, with any fraction of a second, for a hint that must name that very time.
+create or replace function wake._exact_time(moment timestamptz) returns text
+language sql stable
+return replace(to_char(moment at time zone 'UTC', 'YYYY-MM-DD HH24:MI:SS.US "UTC"'), '.000000', '');

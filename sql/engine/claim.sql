@@ -3,7 +3,8 @@
 -- Locks the most urgent jobs, and returns their rows' addresses and their ids, in order. It reads the front of each
 -- route without locks first, because a lock would hide a job from other scans even if this one did not take it.
 create or replace function wake._lock_ready_jobs(routes wake._route[], wanted int, moment timestamptz,
-  due_by timestamptz, only_owner text, out addresses tid[], out job_ids bigint[], out owners name[])
+  due_by timestamptz, only_owner text, has_limits boolean default false,
+  out addresses tid[], out job_ids bigint[], out owners name[], out any_long boolean)
 language plpgsql as $$
 declare
   depth bigint := wanted;
@@ -12,14 +13,15 @@ declare
 begin
   loop
     select array_agg(ready.address), array_agg(ready.version) into seen, versions
-    from wake._ready(routes, moment, due_by, only_owner, depth) ready;
+    from wake._ready(routes, moment, due_by, only_owner, depth, has_limits) ready;
     exit when seen is null;
 
-    -- A DISTINCT in one of these would make PostgreSQL sort the rows for all three.
-    select array_agg(locked.address), array_agg(locked.id), array_agg(locked.owner)
-    into addresses, job_ids, owners
+    -- A DISTINCT in one of these would make PostgreSQL sort the rows for them all.
+    select array_agg(locked.address), array_agg(locked.id), array_agg(locked.owner), bool_or(locked._is_long)
+    into addresses, job_ids, owners, any_long
     from (select front.address, job.* from unnest(seen, versions) front (address, version),
-          lateral (select j.id, j.owner from wake.jobs j where j.ctid = front.address and j.xmin = front.version
+          lateral (select j.id, j.owner, j._is_long from wake.jobs j
+                   where j.ctid = front.address and j.xmin = front.version
                    for no key update skip locked) job
           limit wanted) locked;
     exit when cardinality(addresses) = wanted or cardinality(seen) < depth;
@@ -32,7 +34,7 @@ $$;
 -- without a run.
 create or replace function wake._claim(addresses tid[], runner text, lease interval, limited text[], moment timestamptz)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
-               attempt int, cause text, timeout interval, owner name, idempotency_key text)
+               attempt int, cause text, timeout interval, owner name, idempotency_key text, checkpoint jsonb)
 language plpgsql as $$
 #variable_conflict use_column
 declare
@@ -46,7 +48,8 @@ declare
 begin
   return query
   with planned as materialized (
-    select p.*, coalesce(given_slot, serves, own_slot) as slot, cause in ('retry', 'recovery') as is_further_attempt,
+    select p.*, coalesce(given_slot, serves, own_slot) as slot,
+           cause in ('retry', 'recovery', 'resume') as is_further_attempt,
            case when case cause when 'schedule' then due_slot is null or serves is not null
                                 when 'backfill' then given_slot is not null else true end
                 then nextval('wake.history_id_seq') end as run_id
@@ -81,16 +84,18 @@ begin
     returning p.place, p.run_id, j.id, j.name, j.kind, j.command, j.args, j._occurrence, wake._attempt(j) as attempt,
       p.cause, j.timeout, j.owner, j.queue, j._key,
       case when wake._is_root(j) and p.run_id is not null then wake._begin_pass(j) end::text as began,
+      case when j._is_long and p.run_id is not null
+           then wake._take_up_progress(j, p.cause, p.given_slot is null, runner) end as checkpoint,
       case when p.run_id is null or num_nonnulls(p.missed, p.merged_words, p.error) > 0
            then wake._announce_claim(j, p.cause, p.missed, p.merged, p.merged_words, p.error, runner)
       end::text as told),
   leased as (
     insert into wake._leases (run_id, job_id, scheduled_for, started_at, expires_at, attempt, cause, runner, owner,
-                              job_name, timeout, queue, queue_is_limited)
+                              job_name, timeout, queue, queue_is_limited, args)
     select run_id, id, _occurrence, started, expires, attempt, cause, _claim.runner, owner, name, timeout, queue,
-           (queue = any(limited)) is true
+           (queue = any(limited)) is true, case when kind = 'sql' then args end
     from claimed where run_id is not null)
-  select run_id, id, name, kind, command, args, _occurrence, attempt, cause, timeout, owner, _key
+  select run_id, id, name, kind, command, args, _occurrence, attempt, cause, timeout, owner, _key, checkpoint
   from claimed where run_id is not null order by place;
 
   get diagnostics runs = row_count;

@@ -3,15 +3,23 @@
 --
 -- Each arrives as a report, which is a row of type wake._results. The engine then fills in what it knows.
 
-create or replace function wake._report(run_id bigint, error text, output text) returns wake._results
+-- engine/endings.sql explains the ending.
+create or replace function wake._report(run_id bigint, error text, output text, ending jsonb default null)
+returns wake._results
 language sql immutable
-return row(run_id, null, case when error is null then 'succeeded' else 'failed' end, null, null, error, output,
-           false, false, false, null)::wake._results;
+return row(run_id, null,
+           case when error is not null then 'failed' when ending ? 'checkpoint' then 'continued' else 'succeeded' end,
+           null, null, error, output, false, false, false, null, ending)::wake._results;
+
+-- Whether a run with this status has done its work. For a SQL job, it means that its transaction has committed.
+create or replace function wake._has_effects(status text) returns boolean
+language sql immutable
+return status = any('{succeeded,continued}');
 
 create or replace function wake._loss(run_id bigint, error text, output text, handed_back boolean, rolled_back boolean)
 returns wake._results
 language sql immutable
-return row(run_id, null, 'lost', null, null, error, output, handed_back, rolled_back, false, null)::wake._results;
+return row(run_id, null, 'lost', null, null, error, output, handed_back, rolled_back, false, null, null)::wake._results;
 
 -- A runner may report on any run. A writer may report on its own jobs, since a SQL job commits with its result.
 create or replace function wake._is_runner(role text) returns boolean
@@ -32,7 +40,7 @@ create or replace function wake._run_status(reported text, past_timeout boolean,
 language sql immutable
 return case coalesce(job_cancelled::text, 'deleted')
          when 'deleted' then 'cancelled'
-         when 'true' then case when reported = 'succeeded' then reported else 'cancelled' end
+         when 'true' then case when wake._has_effects(reported) then reported else 'cancelled' end
          else case when reported = 'failed' and past_timeout then 'timed_out' else reported end
        end;
 
@@ -45,7 +53,7 @@ begin
   return coalesce(
     (select j._phase = 'stopping' from wake.jobs j where j.id = job_id and j._run_id is not distinct from run_id),
     case when deleted_it_earlier or run_id::text is not distinct from current_setting('wake.deleted_run', true)
-              or exists (select from wake._results r where r.run_id = run_id and r.status = 'succeeded')
+              or exists (select from wake._results r where r.run_id = run_id and wake._has_effects(r.status))
          then false end);
 end
 $$;
@@ -93,28 +101,37 @@ begin
       and (reporter is null or l.owner = reporter or wake._may_report(reporter, l.owner))
     returning l.*, report, case when l.queue_is_limited then wake._wake_runners() end::text as frees_a_place),
   ended as materialized (
-    select l.run_id, l.job_id, l.scheduled_for, l.attempt, l.cause, l.runner, l.owner, l.job_name, l.timeout,
-      job.address as job_address, l.started_at, coalesce((report).finished_at, moment) as finished_at, (report).error,
-      wake._clip((report).output) as output, (report).handed_back, (report).rolled_back,
-      case when (report).finished_at is not null and (report).status = 'succeeded' then 'succeeded'  -- committed
-           else wake._run_status((report).status, moment - l.started_at >= l.timeout,
-                                 coalesce(job.is_stopping, wake._was_cancelled(l.job_id, l.run_id, l.outlives_job)))
-      end as status
-    from deleted l
-    left join lateral (select j.ctid, j._phase = 'stopping' from wake.jobs j
-                       where j.id = l.job_id and j._run_id is not distinct from l.run_id offset 0)
-      job (address, is_stopping) on true),
+    select run.*,
+           case when is_long or status in ('snoozed', 'continued') or ending ? 'spawned'
+                then wake._note_progress(run_id, job_id, scheduled_for, status, ending, finished_at) end as progress
+    from (
+      select l.run_id, l.job_id, l.scheduled_for, l.attempt, l.cause, l.runner, l.owner, l.job_name, l.timeout,
+        job.address as job_address, l.started_at, coalesce((report).finished_at, moment) as finished_at, (report).error,
+        wake._clip((report).output) as output, (report).handed_back, (report).rolled_back, (report).ending, job.is_long,
+        case when (report).finished_at is not null and wake._has_effects((report).status) then (report).status
+             else wake._run_status((report).status, moment - l.started_at >= l.timeout,
+                                   coalesce(job.is_stopping, wake._was_cancelled(l.job_id, l.run_id, l.outlives_job)))
+        end as status
+      from deleted l
+      left join lateral (select j.ctid, j._phase = 'stopping', j._is_long from wake.jobs j
+                         where j.id = l.job_id and j._run_id is not distinct from l.run_id offset 0)
+        job (address, is_stopping, is_long) on true
+      offset 0) run),
   recorded as (
     insert into wake.history (id, job_id, scheduled_for, started_at, finished_at, attempt, status, cause, runner,
-                              owner, job_name, output, error)
+                              owner, job_name, output, error, result, _no_result, dropped_runs)
     select run_id, job_id, scheduled_for, started_at, finished_at, attempt, status, cause, runner,
            owner, job_name, output,
-           case when error is not null then wake._final_error(error, status, job_id, started_at, timeout) end
+           case when error is not null then wake._final_error(error, status, job_id, started_at, timeout) end,
+           case when status = 'succeeded' then nullif(coalesce(ending -> 'result', (progress).result), 'null') end,
+           case when status = 'succeeded' then ending ->> 'unreadable' end,
+           (progress).runs - cardinality((progress).latest_runs)
     from ended)
   select array_agg(row(run_id, job_id, status, started_at, finished_at,
                        case when error is not null
                             then wake._final_error(error, status, job_id, started_at, timeout) end,
-                       null, handed_back and status = 'lost', rolled_back, false, job_address)::wake._results)
+                       null, handed_back and status = 'lost', rolled_back, false, job_address,
+                       case when (progress).job_id is not null then '{}'::jsonb end)::wake._results)
   into results from ended;
   return results;
 end
@@ -140,15 +157,14 @@ returns wake._results[]
 language plpgsql as $$
 declare
   moment timestamptz := wake.now();
-  report wake._results;
   results wake._results[];
 begin
-  foreach report in array reports loop
-    if report.status <> 'succeeded' then
-      reports := wake._with_earlier_reports(reports, reporter);
-      exit;
-    end if;
-  end loop;
+  if exists (select from unnest(reports) report
+             where report.finished_at is null
+               and (report.status <> 'succeeded' or (select true from wake._results r where r.run_id = report.run_id
+                                                                                        and r.ending is not null))) then
+    reports := wake._with_earlier_reports(reports, reporter);
+  end if;
   results := wake._record_runs(reports, reporter, moment);
   if results is not null then
     perform wake._settle(results, moment, actor, wait);
@@ -162,9 +178,10 @@ $$;
 create or replace function wake._keep_report(report wake._results, reporter text) returns boolean
 language plpgsql as $$
 begin
-  insert into wake._results (run_id, job_id, status, started_at, finished_at, error, output, handed_back, rolled_back)
+  insert into wake._results (run_id, job_id, status, started_at, finished_at, error, output, handed_back, rolled_back,
+                             ending)
   select l.run_id, l.job_id, report.status, l.started_at, wake.now(), wake._clip(report.error),
-         wake._clip(report.output), report.handed_back, report.rolled_back
+         wake._clip(report.output), report.handed_back, report.rolled_back, report.ending
   from wake._leases l
   where l.run_id = report.run_id and (l.owner = reporter or wake._may_report(reporter, l.owner))
     and coalesce((select true from wake.jobs j where j.id = l.job_id and j._run_id is not distinct from l.run_id),
@@ -195,5 +212,19 @@ exception when others or assert_failure then
   return coalesce(nullif(array(select ended from wake._halves(reports, job_id, sqlstate, sqlerrm) half,
                                unnest(wake._end_batch(half, reporter, actor, wait)) ended), '{}'),
                   case when job_id is not null then reports end);
+end
+$$;
+
+-- Ends a run that the engine has claimed only for its job to go on waiting. History does not hear of it.
+create or replace function wake._end_unrecorded(run_id bigint, status text, started_at timestamptz, actor text)
+returns void
+language plpgsql as $$
+declare
+  result wake._results := wake._report(run_id, null, null, '{}');
+begin
+  delete from wake._leases l where l.run_id = result.run_id returning l.job_id into result.job_id;
+  result.status := status;
+  result.started_at := started_at;
+  perform wake._settle(array[result], wake.now(), actor, wait => false);
 end
 $$;

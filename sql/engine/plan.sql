@@ -8,7 +8,13 @@ declare
 begin
   return case when job._phase is not null then job._occurrence
               when cause = 'backfill' then wake._backfill_slot(job.id, job._backfill_left)
-              when cause <> 'schedule' then wake._kept_slot(job) end;
+              when job._flow = 'one-off' and (wake._pass_step(job.id)).slot is not null
+                then (wake._pass_step(job.id)).slot  -- a child has its parent's
+              when cause <> 'schedule' then wake._kept_slot(job)
+              -- A one-off goes on with its long work, even if it is given a new time.
+              when job._is_long and job.schedule is null
+                then (select p.slot from wake._progress p
+                      where p.job_id = job.id and p.outcome is null and p.slot = wake._kept_slot(job)) end;
 end
 $$;
 
@@ -116,7 +122,7 @@ begin atomic
              -- For a run that has no slot from a schedule: the time of its request, or a one-off's own.
              coalesce(case when execute_at <= moment then nullif(execute_at, '-infinity') end,
                       case when schedule is null then nullif(next_due_at, '-infinity') end, moment) as own_slot,
-             case when num_nonnulls(_phase, execute_at, after, _backfill_left) > 0
+             case when num_nonnulls(_phase, execute_at, _flow, _backfill_left, _is_long) > 0
                   then wake._given_slot(j, moment) end as given_slot,
              case when schedule is not null then wake._slot_that_is_due(j, moment) end as due
       from wake.jobs j where ctid = p.address offset 0) job),
@@ -134,12 +140,12 @@ end;
 -- Why the occurrence that a run of this cause belongs to was opened.
 create or replace function wake._cause_after_claim(job wake.jobs, cause text, given_slot timestamptz) returns text
 language sql immutable
-return case when cause in ('retry', 'recovery') or wake._is_in_backfill_slot(job) then job._cause
+return case when cause in ('retry', 'recovery', 'resume') or wake._is_in_backfill_slot(job) then job._cause
             when job.after is not null then 'after'
             when cause = 'requeue' and given_slot is not null then 'retry' else cause end;
 
 -- The idempotency key that this work has had before. NULL if it needs a new one.
 create or replace function wake._earlier_key(job wake.jobs, cause text, given_slot timestamptz) returns text
 language sql
-return case when cause in ('retry', 'recovery') then job._key
+return case when cause in ('retry', 'recovery', 'resume') then job._key
             when given_slot is not null then wake._take_up(job.id, given_slot) end;

@@ -78,8 +78,8 @@ declare
   job_ids bigint[];
   flow_ids bigint[];
 begin
-  with deleted as (delete from wake.jobs where ctid = any(addresses) returning id, _flow)
-  select array_agg(id), array_agg(id) filter (where _flow is not null) into job_ids, flow_ids from deleted;
+  with deleted as (delete from wake.jobs where ctid = any(addresses) returning id, _flow, _is_long)
+  select array_agg(id), array_agg(id) filter (where _flow is not null or _is_long) into job_ids, flow_ids from deleted;
   outer_mark := wake._end_own_write(outer_mark);
   if exists (select from wake._flow_links l where l.parent_id = any(flow_ids)
              and (select not wake._is_finished(j.status) from wake.jobs j where j.id = l.step_id)) then
@@ -89,6 +89,8 @@ begin
                 where s.job_id = any(flow_ids) and s.outcome = 'skipped' and l.outcome <> 'succeeded'
                   and (select true from wake.jobs parent where parent.id = l.parent_id)) then
     raise exception 'a skipped step stays while a requeue of its parent could reopen it';
+  elsif exists (select from wake._pass_steps s where s.job_id = any(flow_ids) and wake._is_awaited(s)) then
+    raise exception 'a child stays while its parent waits for it, or could be tried again';
   end if;
   insert into wake._flow_work (job_id) select unnest(flow_ids);  -- the next scan clears up after them
   delete from wake._no_transaction where job_id = any(job_ids);

@@ -1,7 +1,7 @@
 -- Who may run, and in what order. The claim, wake.due, wake.why and wake.next_scan_in all ask wake._front.
 --
 -- There are two lanes. The first holds requests and recoveries, by execute_at. The second holds slots, one-offs, steps,
--- backfills and retries, by priority and then by the time at which they are due.
+-- backfills, retries and resumptions, by priority and then by the time at which they are due.
 -- All of the first lane goes before any of the second.
 
 -- When a job's slot, or its one time, is due. A one-off with a request has none: it runs at the time of that instead.
@@ -27,6 +27,7 @@ language sql immutable parallel safe
 return case when job._phase = 'recovering' then 'recovery'
             when job.execute_at <= moment or job._phase = 'requeued' then 'requeue'
             when job._phase = 'retrying' then 'retry'
+            when job._retry_at is not null then 'resume'
             when job.after is not null then 'after'
             when job._backfill_left > 0 and (wake._own_time(job) <= moment) is not true then 'backfill'
             else 'schedule' end;
@@ -60,10 +61,12 @@ create or replace function wake._highest_id() returns bigint
 language sql immutable
 return 9223372036854775807;
 
--- Whether a scan for these kinds and queues may take a job. Alerts are never handed out.
+-- Whether a scan for these kinds and queues may take a job. Alerts are never handed out, and a scan for all
+-- kinds leaves gates to engine/gates.sql.
 create or replace function wake._is_for_scan_of(kinds text[], queues text[], kind text, queue text) returns boolean
 language sql immutable
-return kind <> 'wake.alert' and (kinds is null or kind = any(kinds)) and (queues is null or queue = any(queues));
+return kind <> 'wake.alert' and coalesce(kind = any(kinds), kind <> 'wake.gate')
+   and (queues is null or queue = any(queues));
 
 -- The jobs that stand in the lanes. The condition is that of the two lane indexes.
 -- A few of them may not start although their time has come. They are held by their last pass, or by a job with their
@@ -76,12 +79,16 @@ select j.id, j.kind, j.queue, j.execute_at, wake._due_at(j) as due_at, j.ctid as
        case when (select true from wake._set_aside order by job_id limit 1)
             then (select s.until from wake._set_aside s where s.job_id = j.id and s.job_version = j.xmin)
        end as aside_until,
-       j.priority, j.after is not null or j._backfill_left > 0 as follows_on,
+       j.priority, j._flow is not null or j._backfill_left > 0 or j._phase = 'continued' as follows_on,
        case when wake._waits_for_steps(j) or j.after is not null or j.dedupe_key is not null
             then wake._is_held(j) else false end as is_held,
        j.xmax as locker
 from wake.jobs j
 where j.enabled and j.status = 'pending' and j._run_id is null;
+
+-- The gates in the lanes. The order is for the index, which is read from the end that has no dead entries.
+create or replace view wake._gates as
+select w.id from wake._waiting w where w.kind = 'wake.gate' order by w.queue desc, w.priority desc, w.due_at desc;
 
 -- Each job's places in the lanes. Within a lane's kind, queue and priority, jobs start in the order (since, id).
 -- Each ORDER BY chooses an index.
@@ -139,7 +146,7 @@ begin
   order by w.kind desc, w.queue desc, w.priority desc, w.due_at desc limit 1;
   while found loop
     if wake._is_for_scan_of(kinds, null, here.kind, here.queue) then
-      if wake._is_for_scan_of(null, queues, here.kind, here.queue) then
+      if wake._is_for_scan_of(kinds, queues, here.kind, here.queue) then
         routes := routes || wake._routes_at(here, before);
       end if;
       before := here;
@@ -156,16 +163,28 @@ begin
 end
 $$;
 
--- Whether a sweep that began at due_by takes a step, or a slot of a backfill, that has come due since. It goes on with
--- what was there when it began, and with a backfill only until that job's live slot comes.
-create or replace function wake._belongs_to_sweep(job_id bigint, moment timestamptz, due_by timestamptz) returns boolean
+-- Whether a sweep that began at due_by still takes continuations and children. One with no limits of its own does so
+-- for five minutes.
+create or replace function wake._follows_long_work(moment timestamptz, due_by timestamptz, has_limits boolean)
+returns boolean
+language sql stable
+return has_limits is true or moment < due_by + interval '5 minutes';
+
+-- Whether that sweep takes a job that has come due since. It goes on with what was there when it began, and with a
+-- backfill only until that job's live slot comes. It never takes a job that has snoozed meanwhile.
+create or replace function wake._belongs_to_sweep(job_id bigint, moment timestamptz, due_by timestamptz,
+  has_limits boolean)
+returns boolean
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   job wake.jobs := (select j from wake.jobs j where j.id = job_id);
+  cause text := wake._next_cause(job, moment);
 begin
-  return case wake._next_cause(job, moment)
-           when 'after' then job.created_at <= due_by
-           when 'backfill' then (select b.asked_at <= due_by from wake._backfills b where b.job_id = job.id) end;
+  return case when job._phase = 'continued' or (job._phase is null and (wake._pass_step(job.id)).parent_id is not null)
+                then wake._follows_long_work(moment, due_by, has_limits)
+              when cause = 'after' then job.created_at <= due_by
+              when cause = 'backfill' then (select b.asked_at <= due_by from wake._backfills b where b.job_id = job.id)
+         end;
 end
 $$;
 
@@ -176,7 +195,7 @@ $$;
 -- only if it has not run that job yet, so a job that requeues itself cannot keep a sweep going.
 -- only_owner narrows the choice to what that role's wake.work can run.
 create or replace function wake._front(routes wake._route[], moment timestamptz, due_by timestamptz, only_owner text,
-  depth bigint)
+  depth bigint, has_limits boolean default false)
 returns table (rank bigint, since timestamptz, id bigint, address tid, version xid)
 language sql stable
 begin atomic
@@ -190,7 +209,8 @@ begin atomic
             when 1 then w.since <= due_by or w.is_recovery
                         or (w.created_at <= due_by and (w.last_executed_at >= due_by) is not true)
             else (w.execute_at <= moment) is not true
-                 and (w.since <= due_by or (w.follows_on and wake._belongs_to_sweep(w.id, moment, due_by))) end
+                 and (w.since <= due_by
+                      or (w.follows_on and wake._belongs_to_sweep(w.id, moment, due_by, has_limits))) end
       and (only_owner is null or (w.owner = only_owner and w.runs_in_server))
       and (w.aside_until > moment) is not true and not w.is_held
     order by w.since, w.id limit depth) job;
@@ -198,10 +218,10 @@ end;
 
 -- The jobs that are ready on these routes, in the order in which they start. A depth of NULL lists them all.
 create or replace function wake._ready(routes wake._route[], moment timestamptz, due_by timestamptz, only_owner text,
-  depth bigint)
+  depth bigint, has_limits boolean default false)
 returns table (rank bigint, since timestamptz, id bigint, address tid, version xid)
 language sql stable
 begin atomic
-  select * from wake._front(routes, moment, due_by, only_owner, depth) job
+  select * from wake._front(routes, moment, due_by, only_owner, depth, has_limits) job
   order by job.rank, job.since, job.id limit depth;
 end;

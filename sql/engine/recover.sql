@@ -64,10 +64,11 @@ begin
   return coalesce(
     (select r from wake._results r where r.run_id = run_id and r.job_id = job_id),
     (select row(h.id, h.job_id, h.status, h.started_at, h.finished_at, h.error, null,
-                false, false, false, null)::wake._results
+                false, false, false, null,
+                (select '{}'::jsonb from wake._progress p where p.job_id = job_id and p.run_id = run_id))::wake._results
      from wake.history h where h.id = run_id and h.job_id = job_id),
     row(run_id, job_id, 'lost', null, null, 'it was marked running, with no runner', null,
-        false, false, false, null)::wake._results);
+        false, false, false, null, null)::wake._results);
 end
 $$;
 
@@ -93,9 +94,13 @@ begin
     where (select j._run_id from wake.jobs j where j.id = r.job_id) is distinct from r.run_id
       and (select true from wake._leases l where l.run_id = r.run_id) is null
     order by r.run_id limit 10 * max_jobs for update skip locked));
+  -- These were committed by a session that only claimed to be a job.
+  delete from wake._endings where run_id = any(array(
+    select e.run_id from wake._endings e where (select true from wake._leases l where l.run_id = e.run_id) is null
+    order by e.run_id limit max_jobs for update skip locked));
 
   return (select count(*) from unnest(ended || waiting) result
-          where result.status not in ('succeeded', 'failed')
+          where result.status in ('lost', 'timed_out', 'cancelled')
             and (select j.status <> 'running' from wake.jobs j where j.id = result.job_id));
 end
 $$;

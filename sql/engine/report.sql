@@ -70,33 +70,40 @@ begin
 end
 $$;
 
-create or replace function wake.finish(run_id bigint, error text default null, output text default null) returns boolean
+create or replace function wake.finish(run_id bigint, error text default null, output text default null,
+  result text default null, ending text default null)
+returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   caller text := wake._caller();
-  reports wake._results[] := array[wake._report(run_id, error, output)];
+  reports wake._results[] := array[
+    case when num_nonnulls(error, result, ending) = 0 then wake._own_report(run_id, output)
+         else wake._full_report(run_id, error, output, result, ending, caller) end];
 begin
-  if error is not null then
+  if not wake._has_effects(reports[1].status) then
     return exists (select from wake._end_reported_runs(reports));
   end if;
   -- This may be a SQL job's transaction. If its success cannot be recorded as one, it must hear so, and roll back.
-  return ((wake._end_runs(reports, caller, caller, wait => true))[1].status = 'succeeded') is true;
+  return wake._has_effects((wake._end_runs(reports, caller, caller, wait => true))[1].status) is true;
 end
 $$;
 call wake._pin_plans('finish');
 comment on function wake.finish is
-  'For runners: reports a run''s success, or its failure when error is given. False if the run is no longer live.';
+  'For runners: reports a run''s success, or its error, or another ending. False if the run is no longer live.';
 
-create or replace function wake.finish_many(run_ids bigint[], errors text[] default null, outputs text[] default null)
+create or replace function wake.finish_many(run_ids bigint[], errors text[] default null, outputs text[] default null,
+  results text[] default null, endings text[] default null)
 returns table (run_id bigint, status text)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-  if cardinality(errors) <> cardinality(run_ids) or cardinality(outputs) <> cardinality(run_ids) then
-    perform wake._refuse('errors and outputs do not match run_ids in length',
+  if cardinality(run_ids) <> any(array[cardinality(errors), cardinality(outputs), cardinality(results),
+                                       cardinality(endings)]) then
+    perform wake._refuse('errors, outputs, results and endings do not match run_ids in length',
       'Give one element for each run, or NULL.');
   end if;
   return query select * from wake._end_reported_runs(array(
-    select wake._report(run.id, run.error, run.output) from unnest(run_ids, errors, outputs) run (id, error, output)));
+    select wake._full_report(run.id, run.error, run.output, run.result, run.ending, null)
+    from unnest(run_ids, errors, outputs, results, endings) run (id, error, output, result, ending)));
 end
 $$;
 call wake._pin_plans('finish_many');

@@ -17,7 +17,7 @@ $$;
 -- is cheaper than entering each. run_ids are those of a bookmark, or NULL.
 create or replace function wake._pending_chores(runner_key text, run_ids bigint[], moment timestamptz,
   out environment text, out cutoff timestamptz, out adopt boolean, out recover boolean, out first_result bigint,
-  out follow boolean, out note_scan boolean, out steps_lack_links boolean)
+  out follow boolean, out gates boolean, out note_scan boolean, out steps_lack_links boolean)
 language plpgsql as $$
 declare
   noted_at timestamptz;
@@ -26,8 +26,8 @@ begin
          (select r.last_scan_at from wake.runners r where r._key = runner_key),
          (select true from wake._unscheduled order by created_at, id limit 1)
            or (select true from wake._to_look_at where look_at <= moment order by look_at limit 1),
-         (select true from wake._flow_work order by job_id limit 1)
-  into environment, cutoff, noted_at, adopt, follow
+         (select true from wake._flow_work order by job_id limit 1), (select true from wake._gates limit 1)
+  into environment, cutoff, noted_at, adopt, follow, gates
   from (select) always left join wake.settings s on s._only_row;
   cutoff := coalesce(cutoff, moment - interval '336 hours');
   -- A busy runner writes its row about once a second, not on every scan.
@@ -49,11 +49,22 @@ begin
 end
 $$;
 
+-- A job has been claimed. If it is a parent that is being tried again, only the children that failed are to run.
+create or replace function wake._will_rerun_children(job_id bigint, slot timestamptz) returns boolean
+language plpgsql as $$
+begin
+  update wake._progress p set to_do = 'rerun'
+  where p.job_id = _will_rerun_children.job_id and p.slot = _will_rerun_children.slot and p.awaits_children;
+  return found;
+end
+$$;
+
 -- Callers give runner the default collation. All text in the scan would otherwise get "C", and miss its indexes.
 create or replace function wake._scan(runner text, max_jobs int, kinds text[], queues text[], lease interval,
-  environment text, due_by timestamptz, poll interval, trusted_owners name[], only_owner text)
+  environment text, due_by timestamptz, poll interval, trusted_owners name[], only_owner text,
+  has_limits boolean)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
-               attempt int, cause text, timeout interval, owner name, idempotency_key text)
+               attempt int, cause text, timeout interval, owner name, idempotency_key text, checkpoint jsonb)
 language plpgsql as $$
 declare
   moment timestamptz := wake.now();
@@ -81,6 +92,8 @@ declare
   owners name[];
   barred_owners name[];
   refusal text;
+  awaits_children boolean;
+  parent_runs bigint[];
   refused wake._results[];
 begin
   if (length(runner) between 1 and 500 and max_jobs between 0 and 100000 and wake._is_duration(lease, '1 ms')
@@ -109,7 +122,8 @@ begin
   if chores.follow then
     perform wake._catch_up_with_flows(moment, runner);
   end if;
-  if chores.adopt or chores.recover or chores.first_result is not null or chores.follow then
+  if (chores.gates and wake._serve_gates(wake.now(), runner))
+     or chores.adopt or chores.recover or chores.first_result is not null or chores.follow then
     -- So that this scan can hand out what those have made due.
     moment := wake.now();
     mark := case when mark.made_at is not null then wake._update_bookmark(mark, kinds, queues, moment) end;
@@ -124,7 +138,7 @@ begin
     claimed := 0;
     job_ids := null;
     begin
-      picked := wake._lock_ready_jobs(routes, batch, moment, least(moment, due_by), only_owner);
+      picked := wake._lock_ready_jobs(routes, batch, moment, least(moment, due_by), only_owner, has_limits);
       exit when picked.job_ids is null;
       job_ids := picked.job_ids;
       addresses := picked.addresses;
@@ -155,22 +169,25 @@ begin
         owners := array_remove(owners, owners[1]);
       end loop;
 
-      if not may_refuse and barred_owners is null then
+      if not may_refuse and barred_owners is null and picked.any_long is null then
         return query select * from wake._claim(addresses, runner, lease, lanes.limited, moment);
         get diagnostics claimed = row_count;
       else
         for run_id, job_id, name, kind, command, args, scheduled_for, attempt, cause, timeout, owner, idempotency_key,
-            refusal in
+            checkpoint, refusal, awaits_children in
           select c.*, coalesce(
             -- A SQL job finds that out on its own connection, where it cannot record a success.
             case when c.owner = any(barred_owners) and c.kind <> 'sql' then wake._owner_refusal(c.owner) end,
             case when c.kind in ('shell', 'http')
                  then wake._kind_refusal(c.kind, c.owner, wake._caller(), trusted_owners) end,
             case when getdatabaseencoding() <> 'UTF8'
-                 then wake._encoding_refusal(concat(c.name, c.kind, c.command, c.args, c.owner)) end)
+                 then wake._encoding_refusal(concat(c.name, c.kind, c.command, c.args, c.owner, c.checkpoint)) end),
+            case when picked.any_long then wake._will_rerun_children(c.job_id, c.scheduled_for) end
           from wake._claim(addresses, runner, lease, lanes.limited, moment) c
         loop
-          if refusal is null then
+          if awaits_children then
+            parent_runs := parent_runs || run_id;
+          elsif refusal is null then
             claimed := claimed + 1;
             return next;
           else
@@ -189,6 +206,13 @@ begin
       continue;
     end;
 
+    if parent_runs is not null then
+      perform wake._end_unrecorded(parent_run, 'succeeded', null, runner) from unnest(parent_runs) parent_run;
+      parent_runs := null;
+      moment := wake.now();  -- so that this scan can hand out their children
+      lanes := wake._open_routes(kinds, queues, moment);
+      routes := lanes.routes;
+    end if;
     wanted := wanted - claimed;
     without_a_run := without_a_run + cardinality(job_ids) - claimed;
     exit when claimed = cardinality(picked.job_ids) and claimed < batch;
@@ -230,9 +254,10 @@ $$;
 
 create or replace function wake.scan(runner text, max_jobs int default 10, kinds text[] default null,
   queues text[] default null, lease interval default '30 seconds', environment text default null,
-  due_by timestamptz default null, poll interval default null, trusted_owners name[] default null)
+  due_by timestamptz default null, poll interval default null, trusted_owners name[] default null,
+  has_limits boolean default false)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
-               attempt int, cause text, timeout interval, owner name, idempotency_key text)
+               attempt int, cause text, timeout interval, owner name, idempotency_key text, checkpoint jsonb)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   if wake._is_called_by_old_runner() then
@@ -240,8 +265,8 @@ begin
       using errcode = 'object_not_in_prerequisite_state', hint = 'Install the current pgwake, and start it again.';
   end if;
   return query
-  select * from wake._scan(runner collate "default", max_jobs, kinds, queues, lease, environment, due_by, poll,
-                           trusted_owners, null);
+  select * from wake._scan(runner collate "default", max_jobs, array_remove(kinds, 'wake.gate'), queues, lease,
+                           environment, due_by, poll, trusted_owners, null, has_limits);
 end
 $$;
 comment on function wake.scan is

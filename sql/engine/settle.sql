@@ -1,85 +1,24 @@
--- What an ended run does to its job. Either the occurrence is over, or it waits for another attempt.
+-- What an ended run does to its job. Either the occurrence is over, or it waits for another run.
 --
 -- Ending a run and settling its job are separate steps. If someone has locked the job's row, the result waits in
 -- wake._results, and a later scan settles it. So no result ever waits for a user's transaction.
-
--- Whether a job is pending again once its occurrence is over. A one-off is if a request or a new time asks for it.
-create or replace function wake._runs_again(job wake.jobs) returns boolean
-language sql immutable
-return wake._recurs(job) or job._again or job.execute_at is not null;
-
--- How an occurrence ends, given the status of its last run.
-create or replace function wake._ending(run_status text, job wake.jobs) returns text
-language sql immutable
-return case when run_status = 'succeeded' then 'succeeded'
-            when run_status = 'cancelled' or job._phase = 'stopping' then 'cancelled' else 'failed' end;
-
--- Whether a job's row points to this run. As one test, it gives the planner no index to prefer to the row's address.
-create or replace function wake._is_run_of(job wake.jobs, job_id bigint, run_id bigint) returns boolean
-language sql immutable
-return (job.id = job_id and job._run_id is not distinct from run_id) is true;
 
 -- A result carries the address of its job's row from step to step of one transaction. It is stored without it.
 create or replace function wake._at_address(result wake._results, address tid) returns wake._results
 language sql immutable
 return row(result.run_id, result.job_id, result.status, result.started_at, result.finished_at, result.error,
-           result.output, result.handed_back, result.rolled_back, false, address)::wake._results;
+           result.output, result.handed_back, result.rolled_back, false, address, result.ending)::wake._results;
 
--- It takes an id, since passing the whole row would slow every run, even those that need no note ("one_offs").
-create or replace function wake._note_ending_of(job_id bigint, ending text, error text) returns text
-language plpgsql as $$
-begin
-  return wake._note_ending((select j from wake.jobs j where j.id = job_id), ending, error);
-end
-$$;
-
--- The one place where an occurrence ends, in success or not. Then the steps that follow these jobs get their turn.
--- It returns how many jobs it has settled. It finds them by job_address, and passes over a row that has moved.
--- The caller must see to it that it does not wait for a user's lock.
+-- Closes these occurrences, and returns how many. Then the steps that follow their jobs get their turn.
 create or replace function wake._close_occurrences(results wake._results[], moment timestamptz) returns int
 language plpgsql as $$
 declare
-  outer_mark text := wake._begin_own_write();
-  settled int;
-  more_to_do boolean;
-  flow_ids bigint[];
-  endings text[];
+  closed record := wake._close_jobs(results, moment);
 begin
-  with closed as (
-    update wake.jobs j
-    set status = case when wake._runs_again(j) then 'pending' else wake._ending(result.status, j) end,
-        next_due_at = case when j.schedule is not null or j._again then j.next_due_at
-                           when not wake._recurs(j) then j.execute_at end,
-        retries = case when wake._runs_again(j) or result.status = 'succeeded' then 0 else j.retries end,
-        last_executed_at = case when result.status = 'lost' then j.last_executed_at else result.started_at end,
-        last_succeeded_at = case when result.status = 'succeeded' then result.finished_at else j.last_succeeded_at end,
-        last_error = case when result.status <> 'succeeded' or j.last_error is not null or j._cause = 'retry'
-                          then wake._note_ending_of(j.id, wake._ending(result.status, j), result.error) end,
-        _hand_backs = case when result.status = 'succeeded' then 0 else j._hand_backs + result.handed_back::int end,
-        -- If a one-off's request is withdrawn, it is to end as it would have now.
-        _request = wake._request_of(
-          j, j.execute_at, case when not (wake._recurs(j) or j._again) then wake._ending(result.status, j) end),
-        -- A root's occurrence stays open until its pass is over.
-        _phase = case when wake._is_root(j) and j._phase is not null then 'in_pass' end,
-        _occurrence = case when wake._is_root(j) then j._occurrence end,
-        _backfill_left = case when wake._is_root(j) or j._phase is null then j._backfill_left
-                              else wake._backfill_left_after(j) end,
-        _run_id = null, _key = null, _retry_at = null, _again = false, _written_in = default, updated_at = moment
-    from unnest(results) result
-    where j.ctid = result.job_address and wake._is_run_of(j, result.job_id, result.run_id)
-    returning j.id, j._flow is not null as is_in_flow, j.dedupe_key is not null as has_key, result.status,
-              j.execute_at is not null or (j.schedule is null and j.next_due_at is not null) as is_asked_for)
-  select count(*), bool_or(is_asked_for or has_key), array_agg(id) filter (where is_in_flow),
-         array_agg(case when status in ('succeeded', 'cancelled') then status else 'failed' end)
-           filter (where is_in_flow)
-  into settled, more_to_do, flow_ids, endings from closed;
-  outer_mark := wake._end_own_write(outer_mark);
-  if flow_ids is not null then
-    perform wake._follow(flow_ids, endings, wake._caller());
-  elsif more_to_do then
-    perform wake._wake_runners();
+  if closed.flow_ids is not null then
+    perform wake._follow(closed.flow_ids, closed.endings, wake._caller());
   end if;
-  return settled;
+  return closed.settled;
 end
 $$;
 
@@ -91,7 +30,8 @@ return make_interval(secs => greatest(0, least(date_part('epoch', retry_delay), 
                                             3600)));
 
 -- The one place that decides what follows a run that did not succeed. If there is to be another attempt, this says
--- when, and in which phase the job waits. If the occurrence is given up, it says why. After a cancel, it says neither.
+-- when, and in which phase the job waits. If the occurrence is given up, it says why. After a cancel or a
+-- skip, it says neither.
 create or replace function wake._after_failure(job wake.jobs, result wake._results, moment timestamptz,
   out retry_at timestamptz, out phase text, out spends_retry boolean, out gave_up text)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
@@ -103,7 +43,7 @@ declare
 begin
   spends_retry := not result.handed_back or at_most_once or job._hand_backs >= wake._free_hand_backs();
 
-  if result.status = 'cancelled' or job._phase = 'stopping' then
+  if result.status in ('cancelled', 'skipped') or job._phase = 'stopping' then
     return;
   elsif result.handed_back and at_most_once then
     gave_up := 'the run was interrupted and may have had effects, and max_retries is 0';
@@ -210,17 +150,74 @@ begin
 end
 $$;
 
+-- Settles a run of long work, if its job's row is free. A snooze, a checkpoint or a child keeps the occurrence open.
+-- Any other ending is settled as usual.
+create or replace function wake._settle_long_run(result wake._results, moment timestamptz, actor text) returns int
+language plpgsql as $$
+declare
+  job wake.jobs;
+  progress wake._progress;
+  phase text;
+begin
+  select * into job from wake.jobs j where j.id = result.job_id and j._run_id is not distinct from result.run_id
+  for no key update skip locked;
+  if not found then
+    return 0;
+  end if;
+  progress := wake._progress_of(job);
+  phase := case when progress.awaits_children then 'spawned'
+                when result.status in ('snoozed', 'continued') then result.status end;
+  job._is_long := true;
+  if result.status = 'continued' then  -- what follows is other work, with all its retries
+    job._key := null;
+    delete from wake._unfinished u where u.job_id = job.id and u.slot = job._occurrence;
+    job.retries := 0;
+    job._hand_backs := 0;
+  end if;
+
+  if phase is not null and job._phase <> 'stopping' then
+    job.last_executed_at := coalesce(result.started_at, job.last_executed_at);
+    perform wake._update_job(wake._resuming(job, phase, progress.wakes_at)), wake._wake_runners();
+    if phase = 'spawned' or job._flow is not null then
+      perform wake._follow(array[job.id], null, actor);
+    end if;
+    return 1;
+  elsif phase is not null or result.status = 'cancelled' then
+    result.status := 'cancelled';
+    result.error := coalesce(result.error, 'cancelled');
+  elsif result.status in ('succeeded', 'skipped') and progress.checkpoint is not null then
+    job := wake._joined_by_request(job);
+  end if;
+  perform wake._write_job(job);
+  if result.status = 'succeeded' then
+    return wake._settle_successes(array[result], moment);
+  end if;
+  perform wake._settle_failures(array[result], moment, actor);
+  perform wake._stop_children(array[job.id], actor);  -- before a scan can start them
+  return 1;
+end
+$$;
+
 -- Settles the jobs whose rows are free, and returns how many.
 create or replace function wake._settle_free_jobs(results wake._results[], moment timestamptz, actor text)
 returns int
 language plpgsql as $$
 declare
-  failures wake._results[] := array(select result from unnest(results) result where result.status <> 'succeeded');
-  successes wake._results[] := case when cardinality(failures) = 0 then results else array(
-    select result from unnest(results) result where result.status = 'succeeded') end;
+  others wake._results[] :=
+    array(select result from unnest(results) result where result.status <> 'succeeded' or result.ending is not null);
+  settled int := 0;
+  failures wake._results[];
+  successes wake._results[];
 begin
-  return case when cardinality(failures) = 0 then 0 else wake._settle_failures(failures, moment, actor) end
-       + case when cardinality(successes) = 0 then 0 else wake._settle_successes(successes, moment) end;
+  if cardinality(others) = 0 then
+    return wake._settle_successes(results, moment);
+  end if;
+  select coalesce(sum(wake._settle_long_run(result, moment, actor)) filter (where result.ending is not null), 0),
+         array_agg(result) filter (where result.ending is null and result.status <> 'succeeded'),
+         array_agg(result) filter (where result.ending is null and result.status = 'succeeded')
+  into settled, failures, successes from unnest(results) result;
+  return settled + case when failures is null then 0 else wake._settle_failures(failures, moment, actor) end
+                 + case when successes is null then 0 else wake._settle_successes(successes, moment) end;
 exception when others or assert_failure then
   return (select coalesce(sum(wake._settle_free_jobs(half, moment, actor)), 0)
           from wake._halves(results, results[1].job_id, sqlstate, sqlerrm) half);
@@ -251,11 +248,11 @@ begin
     perform wake._lock_soon(array(select job_id from unnest(results)));
     perform wake._settle(results, moment, actor, wait => false);
   else
-    insert into wake._results (run_id, job_id, status, started_at, finished_at, error, handed_back, rolled_back)
-    select run_id, job_id, status, started_at, finished_at, error, handed_back, rolled_back from unnest(results)
+    insert into wake._results (run_id, job_id, status, started_at, finished_at, error, handed_back, rolled_back, ending)
+    select run_id, job_id, status, started_at, finished_at, error, handed_back, rolled_back, ending from unnest(results)
     on conflict (run_id) do update
-    set (status, started_at, finished_at, error)
-      = (excluded.status, excluded.started_at, excluded.finished_at, excluded.error);
+    set (status, started_at, finished_at, error, ending)
+      = (excluded.status, excluded.started_at, excluded.finished_at, excluded.error, excluded.ending);
   end if;
 end
 $$;

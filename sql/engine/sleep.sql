@@ -7,7 +7,7 @@ declare
   moment timestamptz := wake.now();
   horizon timestamptz := moment + longest;
   mark wake._bookmark := wake._open_bookmark(kinds, queues, moment);
-  routes wake._route[] := (wake._open_routes(kinds, queues, moment, mark.routes)).routes;
+  routes wake._route[] := (wake._open_routes(kinds, queues, moment, mark.routes)).routes || wake._gate_routes();
   for_runs timestamptz;
   soonest timestamptz;
 begin
@@ -41,3 +41,34 @@ end
 $$;
 call wake._pin_plans('next_scan_in');
 comment on function wake.next_scan_in is 'For runners: how long to sleep before there is something to scan for.';
+
+-- A sweep that has nothing left to do waits for a continuation that is due within five seconds, and for nothing else.
+create or replace function wake._next_continuation_in(kinds text[], queues text[], due_by timestamptz,
+  has_limits boolean, only_owner text)
+returns interval
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  moment timestamptz := wake.now();
+  routes wake._route[] := (wake._open_routes(kinds, queues, moment)).routes;
+begin
+  return (
+    select greatest(min(job.since), moment) - moment from unnest(routes) route,
+    lateral (select w.since from wake._lanes w
+             where wake._is_on(route, w.lane, w.kind, w.queue, w.priority, w.since, w.id) and w.lane = 2
+               and w.since between moment - interval '5 seconds' and moment + interval '5 seconds' and w.follows_on
+               and (select j._phase = 'continued' from wake.jobs j where j.id = w.id)
+               and (only_owner is null or (w.owner = only_owner and w.runs_in_server))
+               and (w.aside_until > moment) is not true
+             order by w.since, w.id limit 1) job
+    having wake._follows_long_work(greatest(min(job.since), moment), due_by, has_limits) and count(*) > 0);
+end
+$$;
+call wake._pin_plans('_next_continuation_in');
+
+create or replace function wake.next_continuation_in(kinds text[], queues text[], due_by timestamptz,
+  has_limits boolean default false)
+returns interval
+language sql stable
+return wake._next_continuation_in(kinds, queues, due_by, has_limits, null);
+comment on function wake.next_continuation_in is
+  'For sweeps: how long to wait for a job that goes on from a checkpoint. NULL if the sweep is over.';

@@ -3,23 +3,26 @@
 -- Keeps the job's success as a report, which the next scan turns into history. Ending runs there, in batches, is faster
 -- than ending each in its own transaction, and it works at any isolation level.
 -- A COMMIT follows in the same message, and only an error can stop it.
-create or replace function wake._succeed(run_id bigint, output text) returns void
+create or replace function wake._succeed(run_id bigint, output text) returns text
 language plpgsql security definer set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan
 set enable_seqscan = off as $$
+declare
+  report wake._results := wake._own_report(run_id, output);
 begin
-  if not wake._keep_report(wake._report(run_id, null, output), wake._caller()) then
+  if not wake._keep_report(report, wake._caller()) then
     raise exception 'run % is no longer live, so its work is rolled back', run_id using errcode = 'WK002';
   end if;
+  return report.status;
 end
 $$;
 
 -- A transaction that wrote before it became read only does try to record its success, fails, and so cannot commit.
-create or replace function wake.succeed(run_id bigint, output text default null) returns boolean
+create or replace function wake.succeed(run_id bigint, output text default null) returns text
 language sql
 return case when current_setting('transaction_read_only')::boolean and pg_current_xact_id_if_assigned() is null
-            then false else wake._succeed(run_id, output)::text is not null end;
+            then null else wake._succeed(run_id, output) end;
 comment on function wake.succeed is
-  'For runners: records a SQL job''s success in its own transaction, or raises. False if that is read only.';
+  'For runners: records a SQL job''s success in its own transaction, and returns its status. NULL if read only.';
 
 create or replace function wake._command_hash(command text) returns bytea
 language sql stable

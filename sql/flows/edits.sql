@@ -82,6 +82,7 @@ begin
   where job_id = any(step_ids || job.id) and pass_id = pass;
   update wake._pass_links set outcome = null, has_failure = false
   where parent_id = any(step_ids || job.id) and pass_id = pass;
+  delete from wake._signals where job_id = any(step_ids);  -- they approved what is now to be done again
 
   for before in select * from wake.jobs where id = any(step_ids) and status = 'cancelled' loop
     reopened := before;
@@ -142,11 +143,49 @@ begin
 end
 $$;
 
+-- A child of a parent that has given up is tried again, or is given another status. So the parent waits for it again.
+create or replace function wake._reopen_parent(child wake._pass_steps) returns void
+language plpgsql as $$
+declare
+  old wake.jobs;
+  parent wake.jobs;
+begin
+  select * into old from wake.jobs where id = child.parent_id for no key update;
+  if not wake._is_awaited(child) or old._phase <> 'in_pass' or old.execute_at is not null
+     or (wake._pass_step(old.id)).state <> 'ended'
+     or not (select p.awaits_children from wake._progress p where p.job_id = old.id and p.slot = child.slot)
+     or (old._flow = 'recurring' and (wake._pass_of(old.id)).slot is distinct from child.slot) then
+    return;
+  end if;
+  parent := old;
+  parent._key := wake._take_up(old.id, child.slot);
+  parent._cause := case when old._phase is not null then old._cause
+                        when old.after is null then 'retry' else 'after' end;
+  parent._occurrence := child.slot;
+  parent.next_due_at := case when old.schedule is null then child.slot else old.next_due_at end;
+  parent := wake._resuming(parent, 'spawned', null);
+  perform wake._check_key(parent, old) where parent.dedupe_key is not null;
+  update wake._progress p set to_do = null where p.job_id = old.id and p.slot = child.slot;
+  perform wake._update_job(parent),
+          wake._user_event(parent, 'requeued', format('with its child, job %s', child.job_id));
+
+  if parent._flow = 'recurring' and parent.after is not null then
+    perform wake._resume_pass(parent);
+  elsif parent._flow is not null then
+    update wake._passes set is_cancelled = false where id = (wake._pass_of(parent.id)).id;
+    perform wake._reopen_followers(parent);
+    perform wake._reopen_parent(s) from wake._pass_step(parent.id) s where s.parent_id is not null;
+  end if;
+end
+$$;
+
 -- A cancel concerns the pass, even if this job has no live run, and its row stays as it is.
 create or replace function wake._before_cancel() returns trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-  if old.after is not null then
+  if wake._fired_by_the_engine() then
+    return new;
+  elsif old.after is not null then
     update wake._pass_steps set skip_reason = coalesce(skip_reason, 'cancelled')
     where job_id = old.id and state <> 'ended';
   elsif wake._is_root(old) and old._phase is not null then
@@ -185,6 +224,9 @@ begin
   elsif tg_op = 'DELETE' then
     perform wake._unlink_steps(old.id, ended_too => false), wake._wake_runners();
     insert into wake._flow_work (job_id) values (old.id);  -- a scan clears up after it
+    if old._phase = 'spawned' then
+      perform wake._advance_flows(array[old.id], wake._caller());  -- its children stop at once
+    end if;
     return null;
   end if;
 
@@ -192,6 +234,7 @@ begin
     perform wake._rename_parent(new, old.name);
   end if;
   if old._flow is null then
+    perform wake._follow(array[new.id], null, wake._caller()) where 'spawned' in (old._phase, new._phase);
     return null;
   elsif new.owner <> old.owner or new._flow is null then
     perform wake._follow(array[new.id], null, wake._caller());
@@ -203,9 +246,12 @@ begin
   if new._flow = 'one-off' and wake._is_finished(old.status) and new.status <> old.status then
     perform wake._check_parents_have_ended(job) where not wake._is_finished(new.status);
     perform wake._reopen_followers(job);
+    perform wake._reopen_parent(s) from wake._pass_step(job.id) s where s.parent_id is not null;
   elsif new._flow = 'recurring' and new.after is not null and wake._requested_for(new) is not null
         and wake._requested_for(new) is distinct from wake._requested_for(old) then
     perform wake._resume_pass(job);
+  elsif new._flow = 'one-off' and new._run_id is not null and new.execute_at is not null and old.execute_at is null then
+    delete from wake._signals where job_id = any(array(select step_id from wake._flow_links where parent_id = new.id));
   elsif wake._is_root(new) and old._phase is not null and (wake._pass_of(new.id)).is_cancelled then
     perform wake._cancel_pass(wake._pass_of(new.id));
   end if;
@@ -243,7 +289,7 @@ create or replace trigger b_cancel_in_flow before update of status on wake.jobs
 for each row when (new.status = 'cancelled' and old._flow is not null) execute function wake._before_cancel();
 
 create or replace trigger e_flow after update or delete on wake.jobs
-for each row when (old._flow is not null) execute function wake._after_flow_edit();
+for each row when (old._flow is not null or old._is_long) execute function wake._after_flow_edit();
 
 -- A job that is not in a flow yet may be the parent of a step that this same transaction has written.
 create or replace trigger e_rename after update of name on wake.jobs

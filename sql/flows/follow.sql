@@ -133,7 +133,7 @@ begin
   elsif node.state = 'started' then
     if node.pass_id <> 0 and wake._is_idle(job) and node.skip_reason is null and node.earlier_outcome is not null then
       return wake._ended_as(node, node.earlier_outcome);  -- its request was withdrawn
-    elsif node.pass_id <> 0 and not job.enabled then
+    elsif node.pass_id <> 0 and not job.enabled and not wake._is_in_long_work(job) then
       return wake._skip_step(job, node, 'it is disabled', actor);
     elsif node.pass_id <> 0 and wake._is_idle(job) then
       node.is_news := true;
@@ -204,7 +204,15 @@ begin
   with taken as (delete from wake._flow_work w where w.job_id = job_id returning w.ending)
   select max(taken.ending) into ending from taken;
 
-  if job._flow is null and job.after is null then  -- it is gone, or has left its flow
+  if job._phase = 'spawned' then
+    ending := wake._advance_parent(job, actor);
+    select * into job from wake.jobs j where j.id = job_id;
+  elsif job.id is null then
+    update wake._progress p set to_do = 'stop' where p.job_id = job_id;
+    delete from wake._signals s where s.job_id = job_id;
+  end if;
+
+  if job._flow is null and job.after is null then  -- it is gone, or is in no flow
     delete from wake._flow_links l where l.step_id = job_id;
     delete from wake._flow_jobs n where n.job_id = job_id;
     perform wake._advance_without_a_pass(job, ending, actor);
@@ -224,7 +232,7 @@ begin
   if node.state <> 'ended' then
     return null;
   elsif node.pass_id = 0 then
-    return wake._pass_on_outcome(node);
+    return wake._pass_on_outcome(node) || node.parent_id;
   end if;
 
   if wake._waits_for_steps(job)
@@ -241,9 +249,14 @@ $$;
 
 create or replace function wake._advance_all(job_ids bigint[], actor text) returns bigint[]
 language plpgsql set lock_timeout = '100ms' as $$
+declare
+  next_ids bigint[];
 begin
-  return array(select distinct next.id from unnest(job_ids) job (id), unnest(wake._advance_job(job.id, actor)) next (id)
-               where next.id is not null);
+  next_ids := array(select distinct next.id
+                    from unnest(job_ids) job (id), unnest(wake._advance_job(job.id, actor)) next (id)
+                    where next.id is not null);
+  perform wake._stop_children(job_ids, actor);
+  return next_ids;
 exception when others or assert_failure then
   if sqlstate = '55P03' and cardinality(job_ids) = 1 then
     return null;  -- a lock is no fault of the job's

@@ -234,6 +234,7 @@ begin
     lateral (select case when not wake._is_finished(j.status) then null
                          when j.status = 'cancelled' and j.run_when = 'failed' and j.last_executed_at is null
                            then 'skipped'
+                         when (select r.status from wake._latest_runs(j.id, 1) r) = 'skipped' then 'skipped'
                          when j.status in ('succeeded', 'cancelled') then j.status else 'failed' end) ended (outcome)
     where j.id = any(job_ids) and j._flow = 'one-off'
     on conflict do nothing returning job_id)

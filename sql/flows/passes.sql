@@ -14,14 +14,6 @@
 --     earlier_outcome   how it had ended when a requeue reopened it. It gets that back if the request is withdrawn
 --     is_news           false from then on, until it has really run or been decided again
 
--- A job's row in the pass that it is in, or was in last.
-create or replace function wake._pass_step(job_id bigint) returns wake._pass_steps
-language plpgsql stable set search_path = pg_catalog, pg_temp as $$
-begin
-  return (select s from wake._pass_steps s where s.job_id = _pass_step.job_id order by s.pass_id desc limit 1);
-end
-$$;
-
 -- Up to so many parents that a step still waits for. They tend to end in the order of their ids, so the last is the
 -- quickest to find.
 create or replace function wake._open_parents(node wake._pass_steps, most int) returns bigint[]
@@ -70,6 +62,7 @@ begin
     where p.root_id = root.id
       and (not is_out_of_turn or p.slot = root._occurrence or (p.id = node.pass_id and node.state <> 'ended'))));
   job_ids := array(select job_id from wake._flow_jobs where root_id = root.id union select root.id);
+  delete from wake._signals s where s.job_id = any(job_ids) and s.job_id <> root.id;
   insert into wake._passes values (root._run_id, root.id, root._occurrence, is_out_of_turn);
   insert into wake._pass_steps (job_id, pass_id, state)
   select id, root._run_id, case when id = root.id then 'started' else 'waiting' end from unnest(job_ids) id;
@@ -125,6 +118,9 @@ declare
   job_ids bigint[];
 begin
   for node in delete from wake._pass_steps s where s.job_id = job_id returning * loop
+    if coalesce(node.outcome, 'cancelled') in ('failed', 'cancelled') and wake._is_awaited(node) then
+      insert into wake._pass_steps select (wake._ended_as(node, 'cancelled')).*;  -- its parent must not succeed
+    end if;
     if node.pass_id <> 0 and node.state <> 'ended' and job.id is not null and not wake._is_running(job) then
       perform wake._scheduler_event(job.id, job.name, 'skipped', 'it left its flow while a pass was under way', actor);
     end if;
@@ -137,7 +133,8 @@ begin
              or (job.id is null and (select wake._is_finished(s.status) from wake.jobs s where s.id = l.step_id)))
       returning l.step_id)
     select job_ids || array_agg(step_id) filter (where node.pass_id <> 0) into job_ids from told;
-    job_ids := job_ids || (select nullif(p.root_id, job_id) from wake._passes p where p.id = node.pass_id);
+    job_ids := job_ids || node.parent_id
+      || (select nullif(p.root_id, job_id) from wake._passes p where p.id = node.pass_id);
     delete from wake._passes p where p.id = node.pass_id and p.root_id = job_id;
   end loop;
   return job_ids;

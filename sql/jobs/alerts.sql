@@ -11,7 +11,7 @@ return '{paused,triggers_disabled,sequence_behind,broken_flow,invalid_schedule,u
 -- The codes that an alert can tell of.
 create or replace function wake._news_codes() returns text[]
 language sql immutable
-return wake._problem_codes() || '{gave_up,skipped,missed}'::text[];
+return wake._problem_codes() || '{gave_up,skipped,missed,gate_open}'::text[];
 
 create or replace function wake._alert_codes(alert wake.jobs) returns text[]
 language sql stable
@@ -109,7 +109,7 @@ begin
   elsif (job.name, job.schedule, job.command, job.args) is not distinct from
         (old.name, old.schedule, old.command, old.args) then
     return;
-  elsif job.name is null or job.schedule is null or delivery.kind is null or delivery.kind = 'wake.alert' then
+  elsif job.name is null or job.schedule is null or (delivery.kind not in ('wake.alert', 'wake.gate')) is not true then
     perform wake._refuse('kind "wake.alert" is reserved for alerts', 'To make one, call wake.alert.');
   elsif jsonb_typeof(job.args -> 'args') <> 'object' or octet_length((job.args -> 'args')::text) > 65536 then
     perform wake._refuse(format('args %s are not a JSON object of up to 64 kB', wake._quote(job.args ->> 'args')),

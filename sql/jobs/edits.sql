@@ -54,6 +54,7 @@ begin
   if ending = 'succeeded' then
     perform wake._accept_failures(job.id);
   end if;
+  delete from wake._signals where job_id = job.id and job.kind = 'wake.gate';
   return wake._drop_occurrence(wake._drop_backfill(job), ending);
 end
 $$;
@@ -64,6 +65,9 @@ language plpgsql as $$
 begin
   update wake._unfinished u set is_current = false, key = null
   where u.job_id = _accept_failures.job_id and u.is_current;
+  update wake._progress p set outcome = 'dismissed', checkpoint = null
+  where p.job_id = _accept_failures.job_id and p.outcome is null
+    and p.slot is distinct from (select j._occurrence from wake.jobs j where j.id = p.job_id and j._phase <> 'in_pass');
 end
 $$;
 
@@ -113,6 +117,10 @@ begin
       when 'retrying' then
         job._retry_at := job.next_due_at;
         job._again := false;
+      when 'resuming' then
+        job._retry_at := case when job._phase = 'spawned' then job._retry_at
+                              when wake._is_open_gate(job) then least(job._retry_at, job.next_due_at)
+                              else job.next_due_at end;
       when 'waiting' then
         job._again := job._phase is not null;
         job._request := case when job._phase is null then wake._request_of(job, job.execute_at) else job._request end;
@@ -175,7 +183,7 @@ begin
 
   job._again := job._run_id is not null and (job._again or job.next_due_at is distinct from old.next_due_at);
   gave_up := case
-    when wake._is_running(job) or job._cause = 'backfill' then null
+    when wake._is_running(job) or job._cause = 'backfill' or wake._is_in_long_work(job) then null
     -- A pause builds no backlog. But a short one, made to mend the cause of a failure, keeps the retry.
     when resumed and job._phase <> 'requeued' and job._retry_at <= moment
          and ((old.schedule is not null and wake._slot_start(old) <= moment)

@@ -38,3 +38,10 @@ create or replace function wake._ids_of(entries text[]) returns text[]
 language sql stable
 return array(select distinct coalesce(wake._job_id(entry, missing_ok => true)::text, entry) collate "C"
              from unnest(entries) entry order by 1);
+
+-- A job's runs, newest first. With a plain "=", the planner may walk all of history by id to find a rare job's.
+create or replace function wake._latest_runs(job bigint, how_many int) returns setof wake.history
+language sql stable
+begin atomic
+  select * from wake.history where job_id between job and job order by job_id desc, id desc limit how_many;
+end;

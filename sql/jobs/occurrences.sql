@@ -45,14 +45,21 @@ begin
 end
 $$;
 
--- The pass that a job is in, or was in last. All NULL for a one-off.
+-- A job's row in the pass that it is in, or was in last.
+create or replace function wake._pass_step(job_id bigint) returns wake._pass_steps
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return (select s from wake._pass_steps s where s.job_id = _pass_step.job_id order by s.pass_id desc limit 1);
+end
+$$;
+
+-- That pass. All NULL for a one-off.
 create or replace function wake._pass_of(job_id bigint) returns wake._passes
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
-#variable_conflict use_variable
+declare
+  pass_id bigint := (wake._pass_step(job_id)).pass_id;
 begin
-  return (select p from wake._passes p
-          where p.id = (select s.pass_id from wake._pass_steps s where s.job_id = job_id
-                        order by s.pass_id desc limit 1));
+  return (select p from wake._passes p where p.id = pass_id);
 end
 $$;
 
@@ -80,7 +87,7 @@ $$;
 create or replace function wake._kept_slot(job wake.jobs) returns timestamptz
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
-  return case when job._phase in ('retrying', 'recovering', 'requeued') then job._occurrence
+  return case when job._retry_at is not null then job._occurrence
               when job.after is not null and job._flow = 'recurring' then (wake._pass_of(job.id)).slot
               when job.schedule = '@manual' or (job.last_error is null and not wake._is_root(job)) then null
               else wake._unfinished_slot(job) end;
@@ -106,6 +113,10 @@ declare
     job._cause = 'backfill' or (job._cause = 'after' and (wake._pass_of(job.id)).is_backfill is true);
   is_out_of_turn boolean := is_backfill or job._cause = 'retry';
 begin
+  if job._is_long then
+    perform wake._end_progress(job, ending);
+  end if;
+  ending := replace(ending, 'skipped', 'succeeded');  -- it leaves nothing to be done either
   update wake._unfinished u set is_current = false
   where u.job_id = job.id and u.is_current
     and (not is_out_of_turn or (ending = 'succeeded' and (u.error is null or u.slot = job._occurrence)));
@@ -142,7 +153,7 @@ begin
 end
 $$;
 
--- Ends an occurrence that waits for another attempt, and keeps a request. A live run is left alone: its result settles
+-- Ends an occurrence that waits for another run, and keeps a request. A live run is left alone: its result settles
 -- the job. A root's occurrence stays open until its pass is over.
 create or replace function wake._drop_occurrence(job wake.jobs, ending text) returns wake.jobs
 language plpgsql as $$
@@ -155,6 +166,9 @@ begin
   job.retries := 0;
   job._hand_backs := 0;
   if job._phase is not null then
+    if ending <> 'succeeded' and wake._is_in_long_work(job) then
+      job.last_error := coalesce(job.last_error, 'cancelled');  -- with no error, a requeue would be new work
+    end if;
     perform wake._note_ending(job, ending, job.last_error);
   end if;
   if job._phase is null or not wake._is_root(job) then

@@ -70,7 +70,9 @@ begin
   end if;
   request.status := coalesce(request.status, case when wake._is_finished(old.status) then old.status end);
   job.status := case when wake._is_finished(job.status) then 'pending' else job.status end;
-  if not wake._is_running(job) then
+  if wake._state(job) = 'resuming' then
+    kept := job._occurrence;  -- it only wakes the job
+  elsif not wake._is_running(job) then
     request.retries := coalesce(request.retries, old.retries);
     job.retries := 0;
     if job._phase in ('retrying', 'recovering', 'requeued') then
@@ -83,7 +85,11 @@ begin
     end if;
     kept := wake._kept_slot(job);
   end if;
-  if kept is not null and job.kind <> 'wake.alert' and job.after is null
+  if wake._is_in_long_work(job) and (kept is not null or (wake._progress_of(job)).checkpoint is not null) then
+    raise notice 'job % goes on with the slot at %, which it has not finished', wake._label(job),
+      wake._utc(job._occurrence)
+      using hint = format('To start afresh instead, first select wake.cancel(%s), wake.dismiss(%1$s);', job.id);
+  elsif kept is not null and job.kind <> 'wake.alert' and job.after is null
      and (job.schedule is null or at <= greatest(wake.now(), job.next_due_at)) then
     raise notice 'job % keeps the slot at %, which it has not finished', wake._label(job), wake._utc(kept)
       using hint = format('For new work instead, first select wake.cancel(%s), wake.dismiss(%1$s);', job.id);
@@ -137,3 +143,8 @@ language sql immutable
 return case when (wake._requested_for(job) <= case when job._phase is distinct from 'recovering' then moment
                                                    when job._cause <> 'backfill' then job._retry_at end) is not true
             then wake._requested_for(job) end;
+
+-- The job whose long work has succeeded. A request that has come meanwhile has joined that work, and is spent.
+create or replace function wake._joined_by_request(job wake.jobs) returns wake.jobs
+language sql stable
+return case when job.execute_at <= wake.now() then wake._without_request(job) else job end;

@@ -67,11 +67,11 @@ begin
   update wake.jobs
   set (status, next_due_at, execute_at, retries, updated_at, _phase, _cause, _occurrence, _key, _keys_drawn, _run_id,
        _retry_at, _hand_backs, _again, _request, _backfill_left, _needs_runner, _schedule_error, _delay,
-       _passed_over, _skips_at, _ended_for)
+       _passed_over, _skips_at, _ended_for, _is_long, last_error, last_executed_at)
     = (job.status, job.next_due_at, job.execute_at, job.retries, job.updated_at, job._phase, job._cause,
        job._occurrence, job._key, job._keys_drawn, job._run_id, job._retry_at, job._hand_backs, job._again,
        job._request, job._backfill_left, job._needs_runner, job._schedule_error, job._delay, job._passed_over,
-       job._skips_at, job._ended_for)
+       job._skips_at, job._ended_for, job._is_long, job.last_error, job.last_executed_at)
   where id = job.id;
   if not found then
     perform wake._write_was_skipped();

@@ -9,18 +9,22 @@
 --                     retrying     it waits for another attempt, in the second lane
 --                     recovering   the same, in the first lane
 --                     requeued     a user has asked for it again, so its attempts start afresh
+--                     snoozed      its last run has asked for another later. For a gate: it is open
+--                     continued    its last run has saved a checkpoint to go on from
+--                     spawned      it waits for its children
 --                     in_pass      it is a root's. Its own work is over, but its steps are not
 --   _cause          why it was opened: schedule, requeue, after, backfill, or retry if it takes up earlier work.
 --                   It stays until the next one is opened
 --   _occurrence     its scheduled_for
 --   _key            its idempotency key, and _keys_drawn counts the job's keys. See jobs/occurrences.sql
 --   _run_id         its attempt that is under way
---   _retry_at       when its next attempt is due. For a recovery, when the run was found lost
+--   _retry_at       when its next run is due. For a recovery, when the run was found lost. For a parent, infinity
 --   _hand_backs     how often runners have handed it back
 --   _again          the job was given a new time meanwhile. A one-off will have another occurrence then
 --
 --   _request        the run that a user has asked for, and what that has replaced. See jobs/requests.sql
 --   _backfill_left  how many slots of the job's backfill have yet to end
+--   _is_long        the job has done long work at some time, so it may have rows in wake._progress
 --   _needs_runner   wake.work has tried the command, and cannot run it
 --   _written_in     belongs to engine/bookmark.sql
 --
@@ -82,6 +86,7 @@ return case when job._phase in ('running', 'stopping') then job._phase
             when job.status = 'running' then 'running'
             when job.status <> 'pending' then 'finished'
             when job._phase in ('retrying', 'recovering') then job._phase
+            when job._phase in ('snoozed', 'continued', 'spawned') then 'resuming'
             else 'waiting' end;
 
 create or replace function wake._is_running(job wake.jobs) returns boolean
@@ -116,13 +121,6 @@ return 3;
 create or replace function wake._attempt(job wake.jobs) returns int
 language sql immutable parallel safe
 return least(job.retries, 1000000) + least(greatest(job._hand_backs, 0), wake._free_hand_backs()) + 1;
-
--- Whether a retry at this time would be too late to be worth making, because the job's next slot has come by then.
--- A backfill gets all its retries.
-create or replace function wake._slot_overtakes(job wake.jobs, retry_at timestamptz) returns boolean
-language sql immutable parallel safe
-return job.schedule is not null and job._schedule_error is null and job.misfire <> 'all'
-   and job._cause is distinct from 'backfill' and wake._slot_start(job) <= retry_at;
 
 -- Jobs that need a time, and steps that need linking. The condition is that of the index jobs_unscheduled.
 create or replace view wake._unscheduled as

@@ -103,6 +103,11 @@ $$;
 create or replace function wake._edit_flow_columns(job wake.jobs, old wake.jobs) returns wake.jobs
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
+  if (job.after is null, job.schedule) is distinct from (old.after is null, old.schedule)
+     and (wake._pass_step(job.id)).parent_id is not null then
+    perform wake._refuse(format('job %s is a child, so it cannot gain or lose a schedule or "after"', wake._label(job)),
+      'Cancel it, and make a job of its own for that work.');
+  end if;
   if job.after is distinct from old.after or job.owner <> old.owner then
     job._linked_as := null;
   end if;

@@ -26,6 +26,7 @@ begin
   job._skips_at := old._skips_at;
   job._ended_for := old._ended_for;
   job._backfill_left := old._backfill_left;
+  job._is_long := old._is_long;
   -- This one is wake.schedule's and wake.enqueue's to write, together with the parents.
   if job.after is null or job.after = old.after then
     job._declared_flow := case when job.after is not null then old._declared_flow end;
@@ -44,7 +45,7 @@ begin
   -- Most rows need no clearing, and skipping the call speeds up bulk inserts.
   if num_nonnulls(new._phase, new._cause, new._occurrence, new._key, new._keys_drawn, new._run_id, new._retry_at,
                   new._request, new._schedule_error, new._flow, new._linked_as, new._delay, new._passed_over,
-                  new._skips_at, new._ended_for, new._backfill_left) > 0
+                  new._skips_at, new._ended_for, new._backfill_left, new._is_long) > 0
      or new._needs_runner or new._again or new._hand_backs <> 0 then
     copied := new;
     new := wake._with_hidden_columns(new, null);
@@ -184,6 +185,9 @@ begin
   update wake.history set _kept_for = null where _kept_for = old.id;
   delete from wake._no_transaction where job_id = old.id;
   delete from wake._unfinished where job_id = old.id;
+  if old._is_long or old._run_id is not null then
+    insert into wake._flow_work (job_id) values (old.id);  -- to clear up its progress, and stop its children
+  end if;
   if old.name is not null or old.schedule is not null then
     delete from wake._backfills where job_id = old.id;
     delete from wake._skipped_blackouts where job_id = old.id;

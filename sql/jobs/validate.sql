@@ -13,8 +13,9 @@ return (select '^(' || string_agg(left(option, place - 1) || '(.?' || substr(opt
 create or replace function wake._check_option_names(job wake.jobs) returns void
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-  options text[] := case job.kind when 'sql' then '{transaction,session}' when 'http' then '{method,headers,body}'
-                                  else '{env,cwd,shell,stdin,user}' end::text[];
+  options text[] := case job.kind when 'sql' then '{transaction,session}'
+                                  when 'http' then '{method,headers,body,result}'
+                                  else '{env,cwd,shell,stdin,user,result}' end::text[];
 begin
   if job.args - options <> '{}' then
     perform wake._refuse(format('args has the key %s, which is no option of a %s job', wake._quote(key), job.kind),
@@ -53,6 +54,9 @@ begin
     elsif job.kind = 'sql' and job.args -> 'session' <> '"fresh"' then
       perform wake._refuse(format('args.session %s is not known', wake._quote(job.args ->> 'session')),
         'Write "fresh", or leave it out.');
+    elsif job.kind in ('shell', 'http') and job.args -> 'result' not in ('"json"', '"text"', 'null') then
+      perform wake._refuse(format('args.result %s is not known', wake._quote(job.args ->> 'result')),
+        'Write "json" or "text", or leave it out.');
     elsif job.kind = 'sql' and job.args ?| '{database,dbname,dsn,host,user,username}' then
       raise warning 'args cannot say where a sql job runs: it runs in this database, as its owner'
         using hint = 'For another database, install pgwake there. For another role, set the job''s owner.';
@@ -60,6 +64,11 @@ begin
     if job.kind in ('sql', 'shell', 'http') then
       perform wake._check_option_names(job);
     end if;
+  end if;
+  if job.kind = 'http' and job.args ->> 'result' is not null and job.command ~ E'^\\s*env:'
+     and (job.kind, job.command, job.args) is distinct from (old.kind, old.command, old.args) then
+    perform wake._refuse('args.result cannot be used with an env: URL, since the response might repeat that secret',
+      'Give a plain URL, and put the secret in a header.');
   end if;
 end
 $$;
@@ -127,6 +136,8 @@ begin
   end if;
   if job.kind = 'wake.alert' or old.kind = 'wake.alert' then
     perform wake._check_alert(job, old);
+  elsif job.kind = 'wake.gate' or old.kind = 'wake.gate' then
+    job := wake._checked_gate(job, old);
   end if;
 
   if job.after is not null then

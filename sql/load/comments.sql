@@ -14,7 +14,7 @@ begin
       ('jobs job_status', 'schedule',
        'A cron line, an interval such as "every 90 seconds", or @manual. NULL for a one-off or a step.'),
       ('jobs', 'timezone', 'The IANA zone in which a cron line is read.'),
-      ('jobs due', 'kind', 'sql, shell, http, or the name of a handler. An alert has the kind wake.alert.'),
+      ('jobs due', 'kind', 'sql, shell, http, or the name of a handler. Or else wake.gate or wake.alert.'),
       ('jobs', 'command', 'The SQL, the shell line or the URL.'),
       ('jobs', 'args', 'Options of the kind, or the handler''s input.'),
       ('jobs due', 'queue', 'Routes the job to the runners that serve this queue.'),
@@ -60,24 +60,27 @@ begin
       ('runs history', 'id', 'The run''s id. A sql job can read it from the setting wake.run_id.'),
       ('runs history events due job_status', 'job_id', 'The job''s id.'),
       ('runs history events', 'job_name', 'The job''s name at the time.'),
-      ('runs history due', 'cause', 'schedule, after, backfill, requeue, recovery or retry.'),
+      ('runs history due', 'cause', 'schedule, after, backfill, requeue, recovery, retry or resume.'),
       ('runs history', 'scheduled_for', 'The slot or the time that the run is for. Retries keep it.'),
       ('runs history', 'attempt', 'Counts from 1 within the occurrence.'),
       ('runs history runners', 'runner', 'The runner''s name.'),
-      ('runs history', 'status', 'running, or how it ended: succeeded, failed, timed_out, lost or cancelled.'),
+      ('runs history', 'status',
+       'running, or how it ended: succeeded, failed, timed_out, lost, cancelled, snoozed, continued or skipped.'),
       ('runs history', 'started_at', 'When a scan handed it out.'),
       ('runs history', 'finished_at', 'When it was reported or found lost.'),
       ('runs history', 'output', 'What it printed or returned. The middle of a long text is cut.'),
       ('runs history', 'error', 'Why it did not succeed.'),
       ('runs', 'duration', 'How long it took. NULL while it is live.'),
+      ('runs history', 'result', 'The result that it succeeded with.'),
+      ('history', 'dropped_runs', 'How many earlier runs of its occurrence snoozed or continued, and were not kept.'),
       ('history', 'owner', 'The job''s owner at the time.'),
 
       ('events', '', 'All that happened to jobs, apart from their runs.'),
       ('events', 'id', 'Orders the events.'),
       ('events', 'at', 'When it happened.'),
       ('events', 'event',
-       'adopted, invalid_schedule, recovered, skipped, merged, gave_up; '
-       'or requeued, backfilled, dismissed, paused, resumed, changed, deleted.'),
+       'adopted, invalid_schedule, recovered, skipped, merged, gave_up, opened, discarded; '
+       'or requeued, backfilled, dismissed, signalled, paused, resumed, changed, deleted.'),
       ('events', 'detail', 'The reason, the time or the columns concerned.'),
       ('events', 'actor', 'The role or the runner that did it.'),
 
@@ -100,10 +103,12 @@ begin
 
       ('job_status', '', 'Every job at a glance.'),
       ('job_status', 'state',
-       'waiting, due, running, retrying, disabled, ended, unscheduled or invalid; or succeeded, failed or cancelled.'),
+       'waiting, due, running, retrying, snoozed, continuing, waiting_for_children, waiting_for_signal, disabled, '
+       'ended, unscheduled or invalid; or succeeded, failed or cancelled.'),
       ('job_status', 'next_run_at', 'The next start, whether a slot, a requeue or a retry.'),
       ('job_status', 'last_runs',
-       'Up to ten runs, the newest last: a tick for a success, a dash if cancelled, else a cross.'),
+       'Up to ten runs, the newest last: a tick for a success, a cross for a failure, a dash if cancelled or skipped, '
+       'z for a snooze, and > for a continuation.'),
       ('job_status', 'usual_duration', 'The median of the successes among those runs.'),
 
       ('problems', '', 'What keeps jobs from running as they should. Empty when all is well. It needs no runner.'),

@@ -20,7 +20,7 @@ create or replace function wake._serves(kinds text[], queues text[], only_owner 
   worker name)
 returns boolean
 language sql immutable
-return kind = 'wake.alert'  -- any runner checks alerts
+return kind in ('wake.alert', 'wake.gate')  -- any runner checks alerts, and any scan serves gates
     or ((kinds is null or kind = any(kinds)) and (queues is null or queue = any(queues))
         and (only_owner is null or only_owner::name = worker));
 

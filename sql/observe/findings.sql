@@ -19,13 +19,6 @@ return job.status not in ('pending', 'running')
    and (job.status not in ('succeeded', 'cancelled') or job.schedule is not null or job.execute_at is not null
         or job.last_error is not null or job._flow = 'recurring');
 
--- Newest first. With a plain "=", the planner may walk all of history by id to find a rare job's runs.
-create or replace function wake._latest_runs(job bigint, how_many int) returns setof wake.history
-language sql stable
-begin atomic
-  select * from wake.history where job_id between job and job order by job_id desc, id desc limit how_many;
-end;
-
 -- How long a run may last before it looks stuck.
 create or replace function wake._long_after(job_id bigint, timeout interval) returns interval
 language sql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = auto as $$
@@ -35,10 +28,10 @@ language sql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = 
   where status = 'succeeded' and isfinite(started_at) and isfinite(finished_at)
 $$;
 
--- One failed attempt with a retry to come is not yet a problem, and neither is a run that somebody cancelled.
+-- One failed attempt with a retry to come is not yet a problem, and neither is work that somebody cancelled.
 create or replace function wake._keeps_failing(job_id bigint, retries int) returns boolean
 language sql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = auto as $$
-  select case when statuses[1] = 'cancelled' then wake._standing_error(job_id) is not null
+  select case when statuses[1] not in ('failed', 'timed_out', 'lost') then wake._standing_error(job_id) is not null
               else retries <> 1 or statuses[2] in ('failed', 'timed_out', 'lost') end
   from (select array(select status from wake._latest_runs(job_id, 2))) latest (statuses)
 $$;
@@ -73,7 +66,9 @@ begin
            nullif(j.queue, 'default') as queue, j.owner, any_worker and wake._worker(j) is not null as in_server,
            case j.status when 'pending' then case when wake._is_at_rest(j) then 2 else 1 end
                          when 'running' then 2 else 3 end as state,
-           bool_or(wake._is_odd_if_pending(j, moment) or j.after is not null) as any_odd, count(*) as jobs,
+           bool_or(wake._is_odd_if_pending(j, moment) or j.after is not null or wake._may_be_blocked(j, moment))
+             as any_odd,
+           count(*) as jobs,
            count(*) filter (where wake._next_start(j) <= moment and j._run_id is null
                                   and not wake._waits_for_steps(j)) as due,
            min(wake._next_start(j))
@@ -95,7 +90,8 @@ begin
   return query
   select j.id from wake.jobs j
   where j.enabled and (only_job is null or j.id = only_job) and (wake._is_in_play(j) or wake._is_odd_if_finished(j))
-    and case when j.status = 'pending' then wake._is_odd_if_pending(j, moment)
+    and case when wake._may_be_blocked(j, moment) then true
+             when j.status = 'pending' then wake._is_odd_if_pending(j, moment)
              else j.last_error is not null or wake._is_stranded(j) end;
 end
 $$;
@@ -111,7 +107,7 @@ begin atomic
   from wake.jobs j, lateral (values
     ('unscheduled', wake._is_stranded(j) or (j.status = 'pending' and case
        when isfinite(j.next_due_at) or (wake._is_linked(j) and not wake._needs_a_time(j))
-         then wake._next_start(j) = 'infinity'
+         then wake._next_start(j) = 'infinity' and j._phase is distinct from 'spawned'
        else (j.updated_at between (select expected_since from scans) and moment) is not true end)),
     ('failing', case when j.last_error is null or j.status in ('succeeded', 'cancelled') then false
                      when j.status = 'failed' then true
@@ -121,7 +117,9 @@ begin atomic
     -- A schedule that does not parse is found with the others like it.
     ('invalid_schedule', case when j._schedule_error is null or wake._is_plain(j) then false
                               else (wake._try_slot(j.schedule, j.timezone, moment, null)).error is null end),
-    ('blocked', wake._waits_for_steps(j) and least(j.execute_at, wake._own_time(j)) < moment - interval '1 minute'),
+    ('blocked', case when wake._may_be_blocked(j, moment) then (wake._long_blockage(j, moment)).detail is not null
+                     else wake._waits_for_steps(j)
+                          and least(j.execute_at, wake._own_time(j)) < moment - interval '1 minute' end),
     ('interrupted', j._hand_backs > wake._free_hand_backs() and j.status <> 'cancelled'),
     ('clock_jump', j.schedule is null and j.status = 'pending' and isfinite(j.updated_at)
                    and wake._next_start(j) between moment + interval '1 minute' and j.updated_at)

@@ -27,7 +27,7 @@ begin
   return query
   select j.id, j.name, j.after, seen.state,
          case when seen.state = 'running' then (select l.started_at from wake._leases l where l.run_id = j._run_id)
-              when seen.state = 'retrying' then j.last_executed_at
+              when j._retry_at is not null and j._phase <> 'requeued' then j.last_executed_at
               when node.pass_id <> 0 then case when node.state = 'ended' then node.started_at end
               when seen.state in ('succeeded', 'failed', 'cancelled') then j.last_executed_at end,
          case when node.pass_id <> 0 then case when node.state = 'ended' then node.finished_at end
@@ -45,6 +45,7 @@ begin
     when wake._is_finished(j.status) then j.status
     when not j.enabled then 'disabled'
     when j._phase in ('retrying', 'recovering') then 'retrying'
+    when wake._state(j) = 'resuming' then coalesce(wake._resuming_state(j, wake.now()), 'due')
     when coalesce(j._retry_at, least(j.execute_at, j.next_due_at)) <= wake.now() then 'due'
     else 'waiting' end) seen (state)
   order by n.depth, j.id;
@@ -92,7 +93,7 @@ begin
     return format('job %s, which has the same dedupe_key, has not ended', wake._label_of(wake._key_holder(job)));
   elsif queue.paused and job.kind <> 'wake.alert' then
     return format('its queue %s is paused', wake._quote(queue.name));
-  elsif wake._free_places(queue) <= 0 and job.kind <> 'wake.alert' then
+  elsif wake._free_places(queue) <= 0 and job.kind not in ('wake.alert', 'wake.gate') then
     return format('its queue %s is full, at max_running = %s, with %s', wake._quote(queue.name), queue.max_running, (
       select string_agg(format('run %s of job %s', l.run_id, coalesce(nullif(wake._quote(l.job_name), 'NULL'),
                                                                       l.job_id::text)), ', ' order by l.run_id)
@@ -190,6 +191,8 @@ begin
     detail := format('it has been due for %s, but %s', wake._span(least(job.execute_at, wake._own_time(job)), moment),
                      wake._hold_up(job));
     hint := format('select wake.cancel(%s); -- to end that pass; or see: select * from wake.flow(%1$s);', job.id);
+  elsif problem = 'blocked' and (wake._long_blockage(job, moment)).detail is not null then
+    select * into detail, hint from wake._long_blockage(job, moment);
   elsif problem = 'blocked' then
     detail := case
       when disabled_id = job.id then 'it is disabled, and work that was enqueued since with its dedupe_key waits in it'

@@ -35,7 +35,7 @@ begin
              union all select d.problem, count(*) from wake._database_problems() d group by 1) counted using (problem);
 
   select string_agg(wake._sample('recent_runs', 'status', status, coalesce(total, 0)), '' order by status) into runs
-  from unnest('{running,succeeded,failed,timed_out,lost,cancelled}'::text[]) status
+  from unnest('{running,succeeded,failed,timed_out,lost,cancelled,snoozed,continued,skipped}'::text[]) status
   left join (select h.status, count(*) as total from wake.history h
              where h._kept_for is null and h.finished_at > moment - interval '15 minutes' group by 1
              union all select 'running', count(*) from wake._leases) counted using (status);

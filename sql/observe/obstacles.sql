@@ -54,7 +54,7 @@ declare
   runner wake.runners;
   obstacle record;
 begin
-  if kind = 'wake.alert' or to_regrole(quote_ident(owner)) is null then
+  if kind in ('wake.alert', 'wake.gate') or to_regrole(quote_ident(owner)) is null then
     return;
   elsif not wake.may_write(owner) then
     detail := format('its owner %s lacks the write level, without which no job of a role runs', wake._quote(owner));

@@ -24,6 +24,8 @@ language sql immutable parallel safe
 return case when state in ('running', 'succeeded', 'failed', 'cancelled') then job.status = state
             when state = 'disabled' then not job.enabled
             when state = 'retrying' then job._phase is not distinct from 'retrying'
+            when state in ('snoozed', 'continuing', 'waiting_for_children', 'waiting_for_signal')
+              then wake._state(job) = 'resuming'
             when state = 'invalid' then job._schedule_error is not null or wake._is_stranded(job)
             when state = 'ended' then job.next_due_at is null or not wake._is_plain(job)
             else job.status = 'pending' end;

@@ -150,7 +150,9 @@ begin
   elsif problem = 'failing' then
     detail := concat((select format('it delivers the messages of alert %s, and ', wake._label_of(a.alert_id))
                       from wake._alerts a where job.id in (a.delivery_id, a.test_id) limit 1),
-                     'its last run failed with ', wake._first_line(job.last_error));
+                     case when (select r.status from wake._latest_runs(job.id, 1) r) in ('succeeded', 'continued')
+                          then 'it gave up with ' else 'its last run failed with ' end,
+                     wake._first_line(job.last_error));
     hint := wake._how_to_try_again(job);
   elsif problem = 'overdue' and wake._hold_up(job) is not null then
     detail := format('it has waited for %s, because %s', wake._span(wake._next_start(job), moment), wake._hold_up(job));

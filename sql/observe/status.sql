@@ -9,6 +9,7 @@ select j.id as job_id, j.name, j.schedule,
             when wake._state(j) = 'waiting' and (wake._waits_for_steps(j) or j.dedupe_key is not null)
                  and wake._is_held(j) then 'waiting'
             when j.execute_at <= clock.moment then 'due'
+            when wake._state(j) = 'resuming' then coalesce(wake._resuming_state(j, clock.moment), 'due')
             when j._schedule_error is not null then 'invalid'
             when wake._is_at_rest(j) then 'ended'
             when isfinite(coming.start) is not true
@@ -18,7 +19,7 @@ select j.id as job_id, j.name, j.schedule,
             when coming.start <= clock.moment then 'due'
             else 'waiting' end as state,
        case when j.enabled and (j.status = 'pending' or (j.status = 'running' and j.schedule is not null))
-                 and isfinite(coming.start) then coming.start end as next_run_at,
+                 and isfinite(coming.start) and not wake._is_open_gate(j) then coming.start end as next_run_at,
        recent.last_runs, recent.usual_duration
 from wake.jobs j
 cross join (select wake.now() as moment) clock

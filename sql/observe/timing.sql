@@ -34,10 +34,8 @@ begin
   if run is null then
     return wake.scheduled_for()::date;
   end if;
-  select j.schedule, j.timezone into timing
-  from wake._leases l left join wake._flow_jobs n on n.job_id = l.job_id
-  join wake.jobs j on j.id = coalesce(n.root_id, l.job_id)
-  where l.run_id = run;
+  select j.schedule, j.timezone into timing from wake._leases l, wake._source_of_slots(l.job_id) j
+  where l.run_id = run and j.id is not null;
   if not found then
     raise exception 'run % is no longer live, or its job is gone, so its time zone is not known', run
       using errcode = 'object_not_in_prerequisite_state', hint = 'Read the date before the job deletes itself.';

@@ -1,25 +1,29 @@
 -- Runs and the queue, for reading.
 
 -- A SQL job may commit its success as a report, which becomes history a moment later. Whoever sees the job's effects
--- must see that success too.
+-- must see that success too. It calls no function, so that a grant on wake.runs is enough to read that view.
 create or replace view wake._committed as
-select run_id, finished_at, output from wake._results where status = 'succeeded';
+select run_id, finished_at, output, status, ending from wake._results where status in ('succeeded', 'continued');
 
 -- The name is the expression of the index history_by_name, which hides the column's statistics from the planner.
 -- Knowing that a job has many runs, it would look for the last ten by walking back through everybody's.
 create or replace view wake.runs as
 select h.id, h.job_id, h.job_name || '' as job_name, h.cause, h.scheduled_for, h.attempt, h.runner, h.status,
        h.started_at, h.finished_at, h.output, h.error,
-       case when isfinite(h.started_at) and isfinite(h.finished_at) then h.finished_at - h.started_at end as duration
+       case when isfinite(h.started_at) and isfinite(h.finished_at) then h.finished_at - h.started_at end as duration,
+       h.result
 from wake.history h
 union all
 select l.run_id, l.job_id, l.job_name, l.cause, l.scheduled_for, l.attempt, l.runner,
-       case when exists (select from wake._committed c where c.run_id = l.run_id) then 'succeeded'
-            when l.outlives_job or exists (select from wake.jobs j where j.id = l.job_id and j._run_id = l.run_id)
-            then 'running' else 'cancelled' end,
+       coalesce((select c.status from wake._committed c where c.run_id = l.run_id),
+                case when l.outlives_job
+                          or exists (select from wake.jobs j where j.id = l.job_id and j._run_id = l.run_id)
+                     then 'running' else 'cancelled' end),
        l.started_at, (select c.finished_at from wake._committed c where c.run_id = l.run_id),
        (select c.output from wake._committed c where c.run_id = l.run_id), null,
-       (select c.finished_at - l.started_at from wake._committed c where c.run_id = l.run_id)
+       (select c.finished_at - l.started_at from wake._committed c where c.run_id = l.run_id),
+       (select nullif(c.ending -> 'result', 'null') from wake._committed c
+        where c.run_id = l.run_id and c.status = 'succeeded')
 from wake._leases l;
 
 -- It has the installer's rights, so that a grant on the view wake.due needs no grant on the tables.

@@ -29,7 +29,10 @@ declare
   holder int;
   hold_up text := wake._hold_up(job);
 begin
-  if (job.execute_at <= moment) is not true and isfinite(start) is not true then
+  if wake._resuming_state(job, moment) is not null then
+    return concat(coalesce(wake._long_work_in_words(job, moment), 'waits to go on'),
+                  case when isfinite(start) and job.kind <> 'wake.gate' then '. Its next run is at ' || at end);
+  elsif (job.execute_at <= moment) is not true and isfinite(start) is not true then
     return case when job.after is not null and hold_up is not null then 'is not due yet: ' || hold_up
                 when job.schedule = '@manual' then 'has no slots, and runs only when requeued'
                 when wake._has_ended(job) then wake._why_ended(job, moment)
@@ -55,7 +58,7 @@ begin
                                                     then ' after ' || wake._first_line(job.last_error) end) end,
     case when hold_up is not null then ', but ' || hold_up
          when holder is not null then format(', but an open transaction of backend %s locks its row', holder)
-         when job.kind = 'wake.alert' or exists (select from wake.settings where paused)
+         when job.kind in ('wake.alert', 'wake.gate') or exists (select from wake.settings where paused)
               or exists (select from wake._aside a where a.job_id = job.id and a.until > moment) then ''
          when ahead = 0 then ', and is next in line'
          when ahead = 1 then ', behind 1 other job'
@@ -91,16 +94,19 @@ declare
                                 else first_attempt.scheduled_for end;
 begin
   return concat(
-    -- A backfill is meant to start after its slot, and so is a recurring step, which has its root's.
-    case when meant_for < first_attempt.started_at - interval '1 minute' and first_attempt.cause <> 'backfill'
-              and (job.after is null or not wake._recurs(job))
-              and first_attempt.cause <> 'requeue' then
+    -- A backfill is meant to start after its slot, and so are a recurring step and a child, whose slot is not theirs.
+    case when meant_for < first_attempt.started_at - interval '1 minute'
+              and first_attempt.cause not in ('backfill', 'requeue', 'resume')
+              and (job.after is null or not wake._recurs(job)) and (wake._pass_step(job_id)).parent_id is null then
       format(' Its last run started %s late, at %s.', wake._span(first_attempt.started_at, meant_for),
              wake._when(first_attempt.started_at, zone, moment)) end,
     (select format(' %s.', wake._capitalised(e.detail)) from wake.events e
      where e.job_id = job_id and e.event = 'merged' and e.at between since and run.finished_at
      order by e.at desc limit 1),
-    case when run.status <> 'succeeded' and not failure_is_told then
+    case when run.status = 'skipped' then
+      format(' Its last run was skipped at %s, with %s.', wake._when(run.finished_at, zone, moment),
+             wake._quote(split_part(run.output, E'\n', -1)))
+         when run.error is not null and not failure_is_told then
       format(' Its last run %s at %s, with %s.',
              case run.status when 'failed' then 'failed' when 'timed_out' then 'timed out'
                              else 'was ' || run.status end,
@@ -139,7 +145,7 @@ declare
 begin
   if wanted is null then
     return coalesce(wake._why_deleted(job, moment), wake._job_id(job)::text);  -- the latter raises the usual error
-  elsif j.status = 'cancelled' and (wake._pass_step(j.id)).outcome = 'skipped' then
+  elsif j.status = 'cancelled' and j.after is not null and (wake._pass_step(j.id)).outcome = 'skipped' then
     return format('%s is finished: it was skipped, and so ended cancelled.%s A requeue of a job upstream reopens it. '
                   'To see those: select * from wake.flow(%s);', subject,
                   wake._last_night(j.id, j.timezone, true, moment), j.id);
@@ -149,7 +155,7 @@ begin
       wake._when(coalesce(case when j.status = 'succeeded' then j.last_succeeded_at end, j.updated_at),
                  j.timezone, moment),
       case when j.status = 'failed' and j.last_error is not null then ' with ' || wake._first_line(j.last_error) end,
-      wake._last_night(j.id, j.timezone, true, moment), j.id)
+      wake._last_night(j.id, j.timezone, true, moment) || wake._why_long(j, moment), j.id)
       || case when j.enabled then '' else format(' -- after wake.resume(%s)', j.id) end;
   end if;
 
@@ -167,7 +173,8 @@ begin
   elsif not j.enabled then
     return format('%s is disabled, so nothing starts it.%s%s%s To resume it: select wake.resume(%s);', subject,
                   ' It was paused ' || wake._by_whom(j.id, 'paused', j.timezone, moment) || '.',
-                  wake._why_backfilling(j, moment), wake._last_night(j.id, j.timezone, false, moment), j.id);
+                  concat(' It ' || wake._long_work_in_words(j, moment) || '.', wake._why_backfilling(j, moment)),
+                  wake._last_night(j.id, j.timezone, false, moment), j.id);
   elsif wake._is_stranded(j) then
     state := 'will not run';
   elsif problems[1] = 'invalid_schedule' and j.execute_at is null and j._retry_at is null then
@@ -181,6 +188,10 @@ begin
     wake._why_backfilling(j, moment), wake._last_night(
     j.id, j.timezone, wake._state(j) = 'retrying' or (problems[1] in ('failing', 'interrupted')) is true, moment));
 
+  if wake._resuming_state(j, moment) is null then
+    state := concat(state, ' It ' || wake._long_work_in_words(j, moment) || '.');
+  end if;
+  state := state || wake._why_long(j, moment);
   if wake._is_root(j) then
     state := concat(state, ' In its latest pass, ' || wake._labels(array(
       select s.job_id from wake._pass_steps s

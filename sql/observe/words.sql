@@ -55,7 +55,7 @@ begin
   end if;
   return concat('pgwake run',
     case when job.kind in ('shell', 'http') then ' --allow ' || job.kind
-         when job.kind <> 'sql' then ' --import MODULE' end,
+         when job.kind not in ('sql', 'wake.gate') then ' --import MODULE' end,
     case when job.kind = 'http' and starts_with(job.command, 'env:')
          then wake._option('http-env', substr(job.command, 5)) end,
     wake._option('queue', nullif(job.queue, 'default')),
@@ -70,7 +70,8 @@ $$;
 -- A mark for each way that a run can end. This file is ASCII, so that it loads into a database of any encoding.
 create or replace function wake._mark(status text) returns text
 language sql stable
-return case when status = 'cancelled' then '-'
+return case when status in ('cancelled', 'skipped') then '-' when status = 'snoozed' then 'z'
+            when status = 'continued' then '>'
             when getdatabaseencoding() <> 'UTF8' or pg_client_encoding() not in ('UTF8', 'SQL_ASCII')
               then case when status = 'succeeded' then '+' else 'x' end
             else convert_from(decode(case when status = 'succeeded' then 'e29c93' else 'e29c97' end, 'hex'), 'UTF8')

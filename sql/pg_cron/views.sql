@@ -50,10 +50,11 @@ where kind = 'sql' and schedule is not null
 -- that says FOR UPDATE SKIP LOCKED works, though it locks nothing.
 create or replace view cron.job_run_details as
 with ended as not materialized (
-  select id, job_id, owner, case when status = 'succeeded' then status else 'failed' end as status,
+  select id, job_id, owner,
+         case when status in ('failed', 'timed_out', 'lost', 'cancelled') then 'failed' else 'succeeded' end as status,
          -- pg_cron's wording: "3 rows" for a query, else the last command tag, or the error as libpq prints it.
          case when status = 'cancelled' then 'job canceled'
-              when status <> 'succeeded' then
+              when error is not null then
                 'ERROR:  ' || regexp_replace(regexp_replace(error, ' [(]SQLSTATE [0-9A-Z]{5}[)]$', '', 'n'),
                                              '^(DETAIL|HINT|CONTEXT): ', E'\\1:  ', 'gn') || chr(10)
               when split_part(output, chr(10), -1) = 'SELECT 1' then '1 row'

@@ -32,7 +32,7 @@ $$;
 
 -- Claims one job at most. due_by is when the sweep began. Once stop_after has passed, the scan claims nothing.
 create or replace function wake._work_claim(wanted int, environment text, due_by timestamptz,
-  expect_every interval default null, stop_after interval default null)
+  expect_every interval default null, stop_after interval default null, has_limits boolean default false)
 returns table (run_id bigint, job text, command text, scheduled_for text)
 language plpgsql security definer set search_path = pg_catalog, pg_temp set datestyle = 'ISO' set timezone = 'UTC' as $$
 begin
@@ -42,7 +42,25 @@ begin
          s.scheduled_for::text
   from wake._scan(wake._work_name() collate "default",
                   case when wake.now() >= due_by + wake._elapsed(stop_after) then 0 else least(wanted, 1) end,
-                  '{sql}', null, '30 seconds', environment, due_by, expect_every, null, session_user::text) s;
+                  '{sql}', null, '30 seconds', environment, due_by, expect_every, null, session_user::text,
+                  has_limits) s;
+end
+$$;
+
+-- Waits for a continuation that the sweep follows, and returns whether there was one. A clock that a test has stopped
+-- would never get there. A row that someone has locked is tried for a few seconds.
+create or replace function wake._work_wait(wanted int, due_by timestamptz, stop_after interval, has_limits boolean)
+returns boolean
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  moment timestamptz := wake.now();
+  wait interval := wake._next_continuation_in('{sql}', null, due_by, has_limits, session_user::text);
+begin
+  if wanted = 0 or wait is null or moment + wait >= due_by + wake._elapsed(stop_after) then
+    return false;
+  end if;
+  perform pg_sleep_for(greatest(wait, '10 milliseconds'));
+  return wake.now() > moment;
 end
 $$;
 
@@ -71,10 +89,12 @@ language plpgsql as $$
 begin
   job.status := 'pending';
   job._run_id := null;
-  if lease.cause in ('retry', 'recovery', 'requeue') then
-    job._phase := case lease.cause when 'retry' then 'retrying' when 'recovery' then 'recovering' else 'requeued' end;
+  if lease.cause in ('retry', 'recovery', 'requeue', 'resume') then
+    job._phase := case lease.cause when 'retry' then 'retrying' when 'recovery' then 'recovering'
+                                   when 'resume' then 'continued' else 'requeued' end;
     job._retry_at := lease.started_at;
-    job.execute_at := least(job.execute_at, case when lease.cause <> 'retry' then lease.started_at end);
+    job.execute_at := least(job.execute_at,
+                            case when job._phase in ('recovering', 'requeued') then lease.started_at end);
     return job;
   end if;
 

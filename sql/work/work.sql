@@ -26,7 +26,7 @@ begin
 end
 $$;
 
--- One run and its result, in the current transaction. Returns succeeded, failed, interrupted, left or lost.
+-- One run and its result, in the current transaction. Returns ended, interrupted, left or lost.
 create or replace function wake._work_on(run_id bigint, job text, command text, scheduled_for text,
   callers_path text, custom_names text[])
 returns text
@@ -34,6 +34,8 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   detail text;
   hint text;
+  raised_in text;
+  status text;
 begin
   if not wake._work_hold(run_id) then
     return 'lost';
@@ -41,9 +43,14 @@ begin
   perform set_config('wake.run_id', run_id::text, true), set_config('wake.scheduled_for', scheduled_for, true);
   begin
     detail := wake._command_tag(command, wake._execute(command, callers_path, custom_names));
-    perform wake._succeed(run_id, detail);
+    status := wake._succeed(run_id, detail);
   exception when others or query_canceled or assert_failure then
-    get stacked diagnostics detail = pg_exception_detail, hint = pg_exception_hint;
+    get stacked diagnostics detail = pg_exception_detail, hint = pg_exception_hint, raised_in = schema_name;
+    if sqlstate = 'P0004' and raised_in = 'wake' then
+      perform wake.finish(run_id, ending => detail);
+      raise notice 'job % %', job, (select r.status from wake.history r where r.id = run_id);
+      return 'ended';
+    end if;
     -- EXECUTE refuses some more: BEGIN, SELECT INTO and COPY.
     if sqlstate = any(wake.refusal_codes()) or (sqlstate = '0A000' and sqlerrm ~ 'EXECUTE|COPY') then
       if wake._work_release(run_id, command) then
@@ -56,10 +63,10 @@ begin
     perform wake.finish(run_id, concat_ws(E'\n', sqlerrm || ' (SQLSTATE ' || sqlstate || ')',
                                           'DETAIL: ' || nullif(detail, ''), 'HINT: ' || nullif(hint, '')));
     raise notice 'job % failed: %', job, wake._first_line(sqlerrm);
-    return case when sqlstate = '57014' then 'interrupted' else 'failed' end;
+    return case when sqlstate = '57014' then 'interrupted' else 'ended' end;
   end;
-  raise notice 'job % succeeded', job;
-  return 'succeeded';
+  raise notice 'job % %', job, status;
+  return 'ended';
 end
 $$;
 
@@ -71,6 +78,7 @@ declare
   started pg_catalog.timestamptz := wake.now();
   callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
   wanted pg_catalog.int4 := coalesce(max_jobs, 2147483647);
+  has_limits pg_catalog.bool := max_jobs is not null or stop_after is not null;
   custom_names pg_catalog.text[];
   session_contents pg_catalog.text[];
   run pg_catalog.record;
@@ -80,13 +88,15 @@ begin
   loop
     commit;
     set transaction isolation level read committed;
-    select * into run from wake._work_claim(wanted, environment, started, expect_every, stop_after);
+    select * into run from wake._work_claim(wanted, environment, started, expect_every, stop_after, has_limits);
     if not found then
       -- The jobs are done, so check the caller's alerts. A check may enqueue a delivery for the next round.
       commit;
       set transaction isolation level read committed;
       continue when wake._work_check_alerts(environment, started);
-      exit;
+      commit;
+      exit when not wake._work_wait(wanted, started, stop_after, has_limits);
+      continue;
     end if;
 
     commit;  -- others now see the job running, and a crash counts as a lost attempt

@@ -3,7 +3,7 @@ import os
 import platform
 import sys
 
-from bench import databases, endurance, enqueueing, flows, lookups, pages, races, scale, spread, strain
+from bench import databases, endurance, enqueueing, flows, long_work, lookups, pages, races, scale, spread, strain
 from bench.harness import Bench
 
 PARTS = {
@@ -23,6 +23,10 @@ PARTS = {
         flows.step_latency,
         flows.large_flows,
         flows.held_back,
+        long_work.continuations,
+        long_work.fan_out,
+        long_work.signal_latency,
+        long_work.resuming,
         spread.spread,
         pages.pages,
         strain.old_snapshot,

@@ -12,6 +12,7 @@ from support.effort import SEED, effort
 from support.fault_run.alerts import Alerts
 from support.fault_run.backfills import Backfills
 from support.fault_run.faults import Faults
+from support.fault_run.long_work import LongWork
 from support.fault_run.runners import Runners
 from support.fault_run.snapshot import OldSnapshot
 from support.fault_run.workload import Workload
@@ -71,6 +72,7 @@ def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, co
     ledger = Ledger(db)
     work = Workload(ledger, chance, notes)
     backfills = Backfills(ledger, chance)
+    long_work = LongWork(db, chance)
     alerts = Alerts(db, cleanup(receiving()))
     snapshot = OldSnapshot(db)
     runners = cleanup(closing(Runners(command(db.dsn), db)))
@@ -85,6 +87,7 @@ def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, co
         alerts.set_receiver(down=in_spell(number, effort(3, 10)))
         alerts.make_news()
         backfills.ask()
+        long_work.add_and_meddle()
         fault(faults)
         work.meddle()
         for _ in range(3):
@@ -94,6 +97,7 @@ def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, co
     alerts.set_receiver(down=False)
     runners.wait_until_whole()
     backfills.wait_until_done(PATIENCE)
+    long_work.wait_until_done(PATIENCE)
     ledger.wait_until_flows_and_keys_rest(PATIENCE)
     ledger.wait_until_paid(PATIENCE)
     alerts.wait_until_told(PATIENCE)
@@ -109,9 +113,10 @@ def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, co
             f"SIGTERM handed back {faults.hand_backs():,}. "
             f"Very short jobs: {in_words(work.tiny_jobs())}. "
             f"{len(ledger):,} ledger rows, {len(backfills):,} backfilled slots, {len(alerts):,} alert messages. "
+            f"{len(long_work):,} parts of long work. "
             f"The runners' logs are in {runners.log}."
         )
-    assert ledger.audit() | work.audit() | backfills.audit() | alerts.audit() | faults.audit() == {}
+    assert ledger.audit() | work.audit() | backfills.audit() | long_work.audit() | alerts.audit() | faults.audit() == {}
     assert db.column("select name from wake.jobs where status = 'running'") == []
     assert "running" not in runs
     assert places_in(db, "narrow") == 3

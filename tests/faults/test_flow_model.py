@@ -23,7 +23,7 @@ def test_the_engine_agrees_with_the_model_and_every_pass_ends(db):
     seen = take_walks(db, SEED, effort(6, 200))
 
     assert set(seen) >= {"schedule", "after", "requeue", "retry", "recovery", "refused", "deduplicated", "pruned"}
-    assert "withdrawn" in seen
+    assert set(seen) >= {"withdrawn", "resume", "snoozed", "waiting_for_children", "waiting_for_signal"}
     assert set(seen) >= {"waiting", "due", "running", "retrying", "disabled", "failed", "cancelled", "skipped"}
 
 
@@ -45,6 +45,8 @@ BUGS = {
     "passes overlap": ("_is_held", "wake._waits_for_steps(job) or", ""),
     "a key holds nothing": ("_is_held", "job.dedupe_key is not null", "false"),
     "a cancelled run is no failure": ("_ended_as", "in ('failed', 'cancelled')", "= 'failed'"),
+    "a parent overlooks a failed child": ("_childrens_failure", "failed.children > 0", "false"),
+    "a cancel leaves the children": ("_end_progress", "when p.awaits_children", "when false"),
     "a skipped one-off stays skipped": ("_reopen_followers", "s.outcome = 'skipped'", "false"),
 }
 

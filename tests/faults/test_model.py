@@ -46,8 +46,15 @@ def test_only_the_first_three_hand_backs_are_free(db):
 def test_the_engine_agrees_with_the_model_after_every_random_step(db):
     trial = play(db, random_walks)
 
-    assert {cause for cause, _ in trial.endings} == {"schedule", "requeue", "retry", "recovery"}
-    assert {status for _, status in trial.endings} >= {"succeeded", "failed", "cancelled", "lost"}
+    assert {cause for cause, _ in trial.endings} == {"schedule", "requeue", "retry", "recovery", "resume"}
+    assert {status for _, status in trial.endings} >= {
+        "succeeded",
+        "failed",
+        "cancelled",
+        "lost",
+        "snoozed",
+        "continued",
+    }
 
 
 @pytest.mark.timeout(900)
@@ -125,6 +132,14 @@ BUGS = {
     "other work has the same key": (
         ("_forget_keys", "job._key is not null", "false"),
         (every_edit_in_every_state, "the key of job"),
+    ),
+    "a cancel loses a continuation that has committed": (
+        ("_has_effects", "{succeeded,continued}", "{succeeded}"),
+        (sql_jobs_commit, "status of run"),
+    ),
+    "a continuation repeats its key": (
+        ("_settle_long_run", "job._key := null;", ""),
+        (sql_jobs_commit, "the key of job"),
     ),
     "nothing is adopted": (
         ("_adopt", "job_ids = '{}'", "true"),

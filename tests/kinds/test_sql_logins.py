@@ -195,7 +195,7 @@ async def test_an_owner_at_its_connection_limit_is_reported_and_its_jobs_wait_wi
         stopped = await held_up.pop()
 
         application.close()
-        assert [outcome.recorded for outcome in await asyncio.gather(*held_up)] == [True] * 4
+        assert [outcome.recorded for outcome in await asyncio.gather(*held_up)] == ["succeeded"] * 4
 
     [(who, reason), the_end] = jobs.shortages
     assert (who, the_end, jobs.logins.waiting) == (owner, (owner, None), 0)
@@ -218,7 +218,7 @@ async def test_jobs_that_waited_for_a_connection_keep_within_the_runners_concurr
         await until(lambda: (db.value(blocked), jobs.logins.waiting) == (2, 2))
         db.execute("select pg_advisory_unlock(1)")
 
-        assert [outcome.recorded for outcome in await asyncio.gather(*held_up)] == [True] * 5
+        assert [outcome.recorded for outcome in await asyncio.gather(*held_up)] == ["succeeded"] * 5
 
 
 @pytest.mark.parametrize("busy_one_ends_in_time", [True, False])
@@ -241,7 +241,7 @@ async def test_a_job_waits_a_moment_for_its_owners_busy_login_before_it_closes_a
         await (asyncio.sleep(0) if busy_one_ends_in_time else waiting)
         db.execute("select pg_advisory_unlock(1)")
 
-        assert [outcome.recorded for outcome in await asyncio.gather(busy, waiting)] == [True, True]
+        assert [outcome.recorded for outcome in await asyncio.gather(busy, waiting)] == ["succeeded"] * 2
         assert (await jobs.show("pg_backend_pid()", owner=runner) == idle_backend) == busy_one_ends_in_time
 
 
@@ -301,7 +301,7 @@ async def test_a_commit_that_fails_behind_a_pooler_leaves_nothing_on_the_backend
         db.execute("select pg_advisory_unlock(9)")
         outcome = await job
 
-        assert ("during commit attempt" in (outcome.error or ""), outcome.recorded) == (conflicts, not conflicts)
+        assert ("during commit attempt" in (outcome.error or ""), bool(outcome.recorded)) == (conflicts, not conflicts)
         assert db.rows(locks) == []
         assert await jobs.show("select count(*) from pg_prepared_statements", owner=runner) == "0"
         assert len(proxy.users) == 1

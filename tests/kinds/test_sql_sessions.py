@@ -96,7 +96,7 @@ async def test_a_job_that_is_stopped_as_it_commits_goes_by_the_servers_answer(
             db.execute("select pg_advisory_unlock(1)")
         outcome = await job
 
-    assert (outcome.recorded, outcome.rolled_back) == (recorded, rolled_back)
+    assert (bool(outcome.recorded), outcome.rolled_back) == (recorded, rolled_back)
 
 
 @pytest.mark.parametrize("args", [{}, {"transaction": False}])

@@ -75,7 +75,7 @@ def test_it_claims_only_what_it_can_start_and_starts_it_in_the_order_given():
 def test_a_committed_success_is_followed_by_a_scan_even_when_no_more_is_claimed(monkeypatch):
     async def execute(self, run):
         await asyncio.sleep(0.01)
-        return Outcome(recorded=True)
+        return Outcome(recorded="succeeded")
 
     monkeypatch.setattr(FakeKind, "execute", execute)
     store = FakeStore(due=2)

@@ -206,10 +206,10 @@ def test_a_read_only_transaction_records_no_success_unless_it_has_written(db):
     job = db.insert()
     [run] = db.scan()
     db.execute("begin read only")
-    assert db.value("select wake.succeed(%s)", run.run_id) is False
+    assert db.value("select wake.succeed(%s)", run.run_id) is None
     db.execute("commit; begin; create table written (); set transaction read only")
 
     with pytest.raises(psycopg.errors.ReadOnlySqlTransaction):
         db.execute("select wake.succeed(%s)", run.run_id)
     db.execute("rollback")
-    assert (job.runs[0].status, db.value("select wake.succeed(%s)", run.run_id)) == ("running", True)
+    assert (job.runs[0].status, db.value("select wake.succeed(%s)", run.run_id)) == ("running", "succeeded")

@@ -73,6 +73,9 @@ RUNNERS_EVENTS = {
     "timeout": timeout,
     "lost lease": lost_lease,
     "hand-back": hand_back,
+    "snooze": lambda trial, runs: trial.decide(runs, "snoozed"),
+    "continuation": lambda trial, runs: trial.decide(runs, "continued"),
+    "skip": lambda trial, runs: trial.decide(runs, "skipped"),
 }
 
 
@@ -129,7 +132,7 @@ def test_the_engine_makes_every_transition_that_is_drawn_and_no_other(db):
             jobs = jobs_in_state(trial, schedule, state, len(EDITS))
             twist(trial, jobs)
             observer.try_every_edit(jobs)
-        if state in ("waiting", "retrying", "recovering"):
+        if state in ("waiting", "retrying", "recovering", "resuming"):
             observer.try_giving_back(schedule, state)
         if state == "waiting":
             observer.try_inserting(schedule)

@@ -86,3 +86,18 @@ def add_finished_one_offs(db, count, **columns):
                from done""",
             count,
         )
+
+
+def add_resuming_jobs(db, count, kind):
+    """One-offs that have snoozed until tomorrow. Of the kind wake.gate, they are open gates."""
+    now = "wake.now()"
+    add_jobs(
+        *(db, count),
+        **{"name": "null", "schedule": "null", "kind": f"'{kind}'", "next_due_at": now, "_occurrence": now},
+        **{"_phase": "'snoozed'", "_cause": "'schedule'", "_is_long": "true", "_retry_at": f"{now} + '1 day'"},
+    )
+    db.execute(
+        """insert into wake._progress (job_id, slot, run_id, wakes_at, snoozes, snoozed_since, deadline, runs)
+           select id, _occurrence, id, _retry_at, 1, _occurrence, _retry_at, 1
+           from wake.jobs where _phase = 'snoozed'"""
+    )

@@ -53,6 +53,9 @@ class FakeStore:
     async def next_scan_in(self, kinds):
         return 3600
 
+    async def next_continuation_in(self, kinds):
+        return None
+
     async def finish(self, results):
         self.results.update(results)
         return {run_id: "failed" if outcome.error else "succeeded" for run_id, outcome in results}, []

@@ -2,6 +2,7 @@
 
 from pgwake.web.screens.jobs import STATES
 from support.bulk import add_fan_in, add_jobs
+from support.long_work import turn
 
 
 def test_an_empty_database_says_what_to_do_on_every_screen(page):
@@ -97,6 +98,9 @@ def test_each_state_finds_just_the_jobs_that_wake_job_status_gives_it(db, clock,
     for error, retries in ((None, 0), ("no", 0), ("no", 3)):
         db.insert(max_retries=retries)
         db.sweep(error=error)
+    for call in ("snooze('1 h')", "continue_from('1', '1 h')", "spawn(kind => 'wake.gate', timeout => '1 h')"):
+        db.insert(command=f"select wake.{call}")
+        turn(db)
     db.insert()
     db.insert_without_triggers(schedule="nonsense")
     db.scan()

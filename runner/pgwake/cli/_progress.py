@@ -21,7 +21,8 @@ select p.*, b.asked_at = %s::timestamptz as is_ours, coalesce(current.job_id, b.
 from wake._backfills b
 join wake.jobs j on j.id = b.job_id
 cross join lateral wake._backfill_progress(b.job_id) p
-left join lateral (select * from wake.flow(b.job_id) where state in ('running', 'due', 'retrying')
+left join lateral (select * from wake.flow(b.job_id)
+                   where state not in ('waiting', 'disabled', 'succeeded', 'failed', 'cancelled', 'skipped')
                    order by state <> 'running', job_id limit 1) current on true
 where b.job_id = %s"""
 

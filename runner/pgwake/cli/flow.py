@@ -15,7 +15,7 @@ _DEEPEST = 8  # jobs further down are not indented any more
 _PARENTS_NAMED = 3
 
 # When siblings must be left out, these are the last to go.
-_NOTABLE = ("failed", "cancelled", "retrying", "running", "disabled")
+_NOTABLE = ("failed", "cancelled", "retrying", "running", "disabled", "waiting_for_signal", "waiting_for_children")
 
 
 def _label(job: _query.Row) -> str:

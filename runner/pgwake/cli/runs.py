@@ -13,7 +13,7 @@ from pgwake.cli._history import Filter, Follower
 from pgwake.cli._options import dsn_option, json_option, limit_option, time_or_duration
 from pgwake.errors import printable
 
-_STATUSES = ["running", "succeeded", "failed", "timed_out", "lost", "cancelled"]
+_STATUSES = ["running", "succeeded", "failed", "timed_out", "lost", "cancelled", "snoozed", "continued", "skipped"]
 _COLUMNS = ["id", "job", "kind", "cause", "attempt", "status", "started_at", "duration"]
 
 # A table that is followed prints its heading before it has seen its rows, so it leaves room for the usual values.

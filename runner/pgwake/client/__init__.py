@@ -1,1 +1,1 @@
-"""What an application calls: `pgwake.enqueue` and its variants, and `pgwake.migrate`."""
+"""What an application calls: `pgwake.enqueue` and its variants, `pgwake.result` and `pgwake.migrate`."""

@@ -34,7 +34,8 @@ _NOTES = {
 }
 
 
-def fetch_ids(conn: Any, statement: Statement) -> list[int]:
+def fetch_column(conn: Any, statement: Statement, called: str = "enqueue") -> list[Any]:
+    """`called` is the public function that asks."""
     sql, parameter = statement
     with _with_advice():
         if _is(conn, _SQLALCHEMY):
@@ -48,15 +49,17 @@ def fetch_ids(conn: Any, statement: Statement) -> list[int]:
             _require_postgresql(conn.vendor)
             cursor = conn.cursor()
         elif _is(conn, _ASYNC):
-            raise Error(f"{_type_of(conn)} is asynchronous. Write: await pgwake.enqueue_async(conn, ...)")
+            raise Error(f"{_type_of(conn)} is asynchronous. Write: await pgwake.{called}_async(conn, ...)")
         else:
-            raise _not_a_connection(conn, "a psycopg connection, a SQLAlchemy Session or Connection, or Django's")
+            raise _not_a_connection(
+                conn, called, "a psycopg connection, a SQLAlchemy Session or Connection, or Django's"
+            )
         with cursor:
             cursor.execute(sql.format(_placeholder(cursor)), [parameter])
-            return [job_id for (job_id,) in cursor.fetchall()]
+            return [value for (value,) in cursor.fetchall()]
 
 
-async def fetch_ids_async(conn: Any, statement: Statement) -> list[int]:
+async def fetch_column_async(conn: Any, statement: Statement, called: str = "enqueue") -> list[Any]:
     sql, parameter = statement
     with _with_advice():
         if _is(conn, _ASYNC_SQLALCHEMY):
@@ -66,11 +69,11 @@ async def fetch_ids_async(conn: Any, statement: Statement) -> list[int]:
         if _is(conn, _ASYNC_PSYCOPG):
             async with conn.cursor(row_factory=sys.modules["psycopg"].rows.tuple_row) as cursor:
                 await cursor.execute(sql.format(_placeholder(cursor)), [parameter])
-                return [job_id for (job_id,) in await cursor.fetchall()]
+                return [value for (value,) in await cursor.fetchall()]
     if _is(conn, _SYNC):
         through = ", through sync_to_async" if _is(conn, _DJANGO) else ""
-        raise Error(f"{_type_of(conn)} is not asynchronous. Call pgwake.enqueue(conn, ...){through}.")
-    raise _not_a_connection(conn, "a connection of asyncpg, or an AsyncConnection or AsyncSession")
+        raise Error(f"{_type_of(conn)} is not asynchronous. Call pgwake.{called}(conn, ...){through}.")
+    raise _not_a_connection(conn, called, "a connection of asyncpg, or an AsyncConnection or AsyncSession")
 
 
 def _is(value: object, classes: tuple[str, ...]) -> bool:
@@ -86,7 +89,7 @@ def _placeholder(cursor: object) -> str:
 
 
 def _through_sqlalchemy(conn: Any, statement: Statement) -> Any:
-    """Returns the ids, or for an asynchronous `conn` something to await for them."""
+    """Returns the values, or for an asynchronous `conn` something to await for them."""
     options = {}
     if hasattr(conn, "get_bind"):
         session = conn() if _is(conn, _SCOPED) else conn
@@ -127,10 +130,10 @@ def _type_of(value: object) -> str:
     return f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
 
 
-def _not_a_connection(value: object, wanted: str) -> Error:
+def _not_a_connection(value: object, called: str, wanted: str) -> Error:
     return Error(
-        f"cannot enqueue on an object of type {_type_of(value)}. Give the connection of the transaction that the job "
-        f"belongs to: {wanted}."
+        f"cannot {'enqueue' if called == 'enqueue' else 'read a result'} on an object of type {_type_of(value)}. "
+        f"Give the connection of your own transaction: {wanted}."
     )
 
 

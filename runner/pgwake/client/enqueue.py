@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Literal, TypedDict, Unpack
 
-from pgwake.client.drivers import fetch_ids, fetch_ids_async
+from pgwake.client.drivers import fetch_column, fetch_column_async
 from pgwake.client.statement import statement
 from pgwake.errors import Error
 
@@ -39,12 +39,12 @@ def enqueue(conn: object, kind: str, args: object = None, **options: Unpack[JobO
     `pgwake.Error` means that nothing was sent, so the transaction is as it was. What the database refuses is raised by
     the connection's library, as for any other statement.
     """
-    return fetch_ids(conn, statement(kind, [args], options))[0]
+    return int(fetch_column(conn, statement(kind, [args], options))[0])
 
 
 async def enqueue_async(conn: object, kind: str, args: object = None, **options: Unpack[JobOptions]) -> int:
     """`enqueue`, for psycopg's AsyncConnection, asyncpg, and SQLAlchemy's AsyncSession and AsyncConnection."""
-    return (await fetch_ids_async(conn, statement(kind, [args], options)))[0]
+    return int((await fetch_column_async(conn, statement(kind, [args], options)))[0])
 
 
 def enqueue_many(conn: object, kind: str, args_list: Iterable[object], **options: Unpack[SharedOptions]) -> list[int]:
@@ -55,4 +55,4 @@ def enqueue_many(conn: object, kind: str, args_list: Iterable[object], **options
     for option in ("name", "dedupe_key"):
         if given.get(option) is not None:
             raise Error(f"many jobs cannot share one {option}. Call pgwake.enqueue for each.")
-    return fetch_ids(conn, statement(kind, args_list, options))
+    return fetch_column(conn, statement(kind, args_list, options))

@@ -1,6 +1,7 @@
 """What the loop needs from a kind of job. A kind knows nothing of leases, retries or reports."""
 
 import asyncio
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
@@ -81,3 +82,8 @@ def read_command(run: Run) -> str:
     if not run.command:
         raise Error(f"a {run.kind} job needs a command")
     return run.command
+
+
+def as_result(text: str, form: str) -> str:
+    """The JSON for a shell or HTTP job's output. `form` is its args.result."""
+    return text.removeprefix("\ufeff") if form == "json" else json.dumps(text, ensure_ascii=False)

@@ -8,9 +8,11 @@ import logging
 import traceback
 from collections.abc import Iterator
 
+from pgwake import exact_json
+from pgwake.endings import Continue, Ending
 from pgwake.errors import printable, quotes_a_row
 from pgwake.kinds.handler_registry import NO_YIELD
-from pgwake.run import STOPPED, SUCCESS, Outcome, Run
+from pgwake.run import ENOUGH_OF_A_RESULT, STOPPED, SUCCESS, Outcome, Run
 from pgwake.text import clip
 
 
@@ -18,18 +20,30 @@ def returned(run: Run, value: object) -> Outcome:
     """A handler that has heard that it should stop may have returned early. Any other has done its work."""
     if value is None:
         return Outcome(error=STOPPED) if run._has_heard else SUCCESS
+    if isinstance(value, Continue | Ending):  # a checkpoint is just what a handler that must stop should return
+        return Outcome(ending=value.as_json)
     if inspect.isgenerator(value) or inspect.isasyncgen(value):
         return Outcome(error=f"the handler returned a generator, {NO_YIELD}")
     error = STOPPED if run._has_heard else None
     try:
         output = value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+        result = exact_json.dumps(value, otherwise=str, ensure_ascii=False)
     except Exception:  # the work is done, and must not be repeated for the sake of its output
-        output = f"<a {type(value).__name__} that cannot be written as JSON>"
-    return Outcome(error=error, output=clip(output))
+        output = result = f"<a {type(value).__name__} that cannot be written as JSON>"
+    return Outcome(error=error, output=clip(output), result=result[:ENOUGH_OF_A_RESULT])
+
+
+def _ending_in(error: BaseException) -> Ending | None:
+    """A task group wraps what its tasks raise. If any of them has failed, so has the run."""
+    if isinstance(error, BaseExceptionGroup) and all(map(_ending_in, error.exceptions)):
+        return _ending_in(error.exceptions[0])
+    return error if isinstance(error, Ending) else None
 
 
 def raised(run: Run, error: BaseException) -> Outcome:
     """Call this where the handler ran, so that an error tracker sees the handler's own context."""
+    if ending := _ending_in(error):
+        return Outcome(ending=ending.as_json)
     if run._must_stop and isinstance(error, asyncio.CancelledError):
         return Outcome(error=STOPPED)
     with contextlib.suppress(Exception):  # a filter of the application's must not lose the run

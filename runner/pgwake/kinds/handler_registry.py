@@ -22,7 +22,7 @@ def handler(kind: str) -> Callable[[H], H]:
     """Register a function, sync or async, to run the jobs of a kind. The function is returned as it was."""
     if not isinstance(kind, str) or not kind:
         raise Error('a handler needs the name of its kind. Write @pgwake.handler("kind").')
-    if kind in ("sql", "shell", "http"):
+    if kind in ("sql", "shell", "http", "wake.gate"):
         raise Error(f"kind {kind!r} is built in. Give the handler another name.")
 
     def register(function: H) -> H:

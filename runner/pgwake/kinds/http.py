@@ -15,8 +15,8 @@ import httpx
 from pgwake import exact_json, masking
 from pgwake.errors import Error
 from pgwake.kinds import http_client
-from pgwake.kinds.base import OUTPUT_LIMIT, TaskKind, read_command, read_options
-from pgwake.run import Outcome, Run
+from pgwake.kinds.base import OUTPUT_LIMIT, TaskKind, as_result, read_command, read_options
+from pgwake.run import ENOUGH_OF_A_RESULT, Outcome, Run
 
 DEFAULT_TIMEOUT = 30.0
 """The seconds that a whole request may take, when its job has no timeout."""
@@ -55,12 +55,14 @@ class Http(TaskKind):
         command = read_command(run).strip()
         # A server can repeat any part of a URL, in any encoding. So if the URL is a secret, none of its words are kept.
         is_secret = command.startswith(_FROM_VARIABLE)
-        request = self._request(run, self._url(command))
+        options = read_options(run, {"method": str, "headers": dict, "body": object, "result": str})
+        form = None if is_secret else options.get("result")
+        request = self._request(run, options, self._url(command))
         try:
             async with asyncio.timeout(DEFAULT_TIMEOUT if run.timeout is None else None):
                 response = await self._client.send(request, stream=True)
                 async with contextlib.aclosing(response):
-                    body = await self._read_body(response)
+                    content = await self._read_body(response, ENOUGH_OF_A_RESULT if form else OUTPUT_LIMIT + 1)
         except TimeoutError:
             return Outcome(error=f"no complete response within {DEFAULT_TIMEOUT:g} seconds. Set the job's timeout.")
         except Exception as error:
@@ -73,11 +75,15 @@ class Http(TaskKind):
             status = http_client.standard_status(response)
         else:
             status = self._redact(f"HTTP {response.status_code} {response.reason_phrase}".strip(), request)
+        body = content[:OUTPUT_LIMIT].decode(errors="replace") + "\n[the rest is cut]" * (len(content) > OUTPUT_LIMIT)
         output = f"{status}\n{body}" if body and not is_secret else status
         if 300 <= response.status_code < 400:
             return Outcome(error=f"{status}: redirects are not followed. Give the final URL.", output=output)
         if response.is_success:
-            return Outcome(output=output)
+            # A body that was cut must stay too large, whatever its charset.
+            charset = "latin-1" if len(content) == ENOUGH_OF_A_RESULT else response.encoding or "utf-8"
+            result = form and as_result(content.decode(charset, errors="replace"), form)
+            return Outcome(output=output, result=result)
         return Outcome(error=status, output=output, retry_after=_retry_after(response.headers))
 
     def _url(self, command: str) -> httpx.URL:
@@ -88,8 +94,7 @@ class Http(TaskKind):
             raise Error(f"the command needs the variable {name!r}. List it with the runner's --http-env.")
         return http_client.parse_url(self._secrets[name], f"the variable {name!r}")
 
-    def _request(self, run: Run, url: httpx.URL) -> httpx.Request:
-        options = read_options(run, {"method": str, "headers": dict, "body": object})
+    def _request(self, run: Run, options: dict[str, Any], url: httpx.URL) -> httpx.Request:
         body = options.get("body")
         method = options.get("method", "GET" if body is None else "POST")
         if not _is_token(method):
@@ -120,17 +125,15 @@ class Http(TaskKind):
             raise Error(f'header {name!r} is not valid. Give one line of ASCII, or {{"env": "VARIABLE"}}.')
         return value.strip()
 
-    async def _read_body(self, response: httpx.Response) -> str:
-        """Returns its start. All of it is read, since a server may give up its work when the client leaves."""
+    async def _read_body(self, response: httpx.Response, wanted: int) -> bytes:
+        """Returns its start, masked. All of it is read, since a server may give up its work when the client leaves."""
         # Keep more than the limit, so that the cut cannot leave half of a secret unmasked, however that is escaped.
-        enough = OUTPUT_LIMIT + 1 + 20 * max(map(len, self._patterns), default=0)
+        enough = wanted + 20 * max(map(len, self._patterns), default=0)
         body = b""
         async for chunk in response.aiter_raw():
             body += chunk[: enough - len(body)]
-        body = self._redact(body.decode(errors="surrogateescape"), response.request).encode(errors="surrogateescape")
-        return body[:OUTPUT_LIMIT].decode(errors="replace") + (
-            "\n[the rest is cut]" if len(body) > OUTPUT_LIMIT else ""
-        )
+        masked = self._redact(body.decode(errors="surrogateescape"), response.request)
+        return masked.encode(errors="surrogateescape")[:wanted]
 
     def _redact(self, text: str, request: httpx.Request) -> str:
         """A trivial secret that was not sent can be there only by chance, and a gap would give it away."""

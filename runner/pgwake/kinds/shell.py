@@ -16,9 +16,9 @@ from typing import IO, Any
 
 from pgwake import exact_json
 from pgwake.errors import Error
-from pgwake.kinds.base import OUTPUT_LIMIT, TaskKind, read_command, read_options
-from pgwake.kinds.watchdog import REGISTER_AND_RUN, Watchdog, signal_session
-from pgwake.run import STOPPED, Outcome, Run
+from pgwake.kinds.base import OUTPUT_LIMIT, TaskKind, as_result, read_command, read_options
+from pgwake.kinds.watchdog import REGISTER_AND_RUN, REGISTER_AND_RUN_APART, Watchdog, signal_session
+from pgwake.run import ENOUGH_OF_A_RESULT, STOPPED, Outcome, Run
 
 _SECONDS_BEFORE_KILL = 1
 _LONGEST_ARGUMENT = 100_000  # bytes; Linux refuses a single argument of 128 KiB
@@ -37,7 +37,10 @@ def is_inherited(name: str, value: str) -> bool:
 class _Tail:
     """Reads a pipe, and keeps the end of what came through it."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int = OUTPUT_LIMIT, also: "_Tail | None" = None) -> None:
+        """`also` gets all that this reads, among what it reads itself."""
+        self._limit = limit
+        self._also = also
         self.reading, self.writing = os.pipe()
         self._kept = bytearray()
         self._total = 0
@@ -48,12 +51,17 @@ class _Tail:
     def _read(self) -> None:
         with contextlib.suppress(BlockingIOError):
             chunk = os.read(self.reading, 1 << 20)
-            self._total += len(chunk)
-            self._kept += chunk
-            del self._kept[:-OUTPUT_LIMIT]
+            self._keep(chunk)
             if not chunk:
                 asyncio.get_running_loop().remove_reader(self.reading)
                 self.closed_by_all.set()
+
+    def _keep(self, chunk: bytes) -> None:
+        self._total += len(chunk)
+        self._kept += chunk
+        del self._kept[: -self._limit]
+        if self._also:
+            self._also._keep(chunk)
 
     def text(self) -> str | None:
         self._read()
@@ -94,20 +102,24 @@ class Shell(TaskKind):
         }
 
     async def execute(self, run: Run) -> Outcome:
-        options = read_options(run, {"env": dict, "cwd": str, "shell": str, "stdin": str, "user": str})
+        options = read_options(run, {"env": dict, "cwd": str, "shell": str, "stdin": str, "user": str, "result": str})
         if "user" in options and not await asyncio.to_thread(_runs_as, options["user"]):
             raise Error(
                 f"the job must run as the user {options['user']!r}, and this runner is another. "
                 "Give each runner a --queue, or remove args.user."
             )
-        with contextlib.closing(_Tail()) as tail:
+        with contextlib.ExitStack() as cleanup:
+            pipes = [cleanup.enter_context(contextlib.closing(_Tail()))]
+            if "result" in options:  # standard output then has a pipe of its own, which comes first
+                pipes.insert(0, cleanup.enter_context(contextlib.closing(_Tail(ENOUGH_OF_A_RESULT, also=pipes[0]))))
             try:
-                process = await self._spawn(run, options, tail)
+                process = await self._spawn(run, options, pipes)
             finally:
-                os.close(tail.writing)
+                for pipe in pipes:
+                    os.close(pipe.writing)
             run._on_renewal = lambda: self._watchdog.watch(process.pid, run._must_end_by)
             try:
-                return await self._see_through(run, process, tail)
+                return await self._see_through(run, process, pipes, options.get("result"))
             finally:
                 run._on_renewal = None
                 self._watchdog.forget(process.pid)
@@ -116,16 +128,19 @@ class Shell(TaskKind):
         await super().close()
         self._watchdog.close()
 
-    async def _see_through(self, run: Run, process: asyncio.subprocess.Process, tail: _Tail) -> Outcome:
+    async def _see_through(
+        self, run: Run, process: asyncio.subprocess.Process, pipes: list[_Tail], form: str | None
+    ) -> Outcome:
         try:
             status = await process.wait()
         except asyncio.CancelledError:
             status = None
         if status == 0:
-            output = tail.text()
-            if not tail.closed_by_all.is_set():
-                await self._drain(tail)
-            return Outcome(output=output)
+            texts = [pipe.text() for pipe in pipes]
+            for pipe in pipes:
+                if not pipe.closed_by_all.is_set():
+                    await self._drain(pipe)
+            return Outcome(output=texts[-1], result=form and as_result(texts[0] or "", form))
 
         if status is None:
             error = STOPPED
@@ -136,14 +151,16 @@ class Shell(TaskKind):
         else:
             error = f"exit status {status}"
         with contextlib.suppress(asyncio.CancelledError):  # a runner that is exiting cuts the wait short
-            await self._end(process, tail)  # what a failed command has started would overlap its retry
-        return Outcome(error=error, output=tail.text())
+            await self._end(process, pipes[-1])  # what a failed command has started would overlap its retry
+        return Outcome(error=error, output=[pipe.text() for pipe in pipes][-1])
 
-    async def _spawn(self, run: Run, options: dict[str, Any], tail: _Tail) -> asyncio.subprocess.Process:
+    async def _spawn(self, run: Run, options: dict[str, Any], pipes: list[_Tail]) -> asyncio.subprocess.Process:
         command = read_command(run).encode()
         shell = options.get("shell", "/bin/sh")
         folder = os.path.expanduser(options["cwd"]) if "cwd" in options else None
         environment = self._environment(run, options.get("env", {}))
+        apart = [pipe.writing for pipe in pipes[1:]]
+        wrapper = REGISTER_AND_RUN_APART.format(*apart) if apart else REGISTER_AND_RUN
         try:
             if not shutil.which(
                 os.path.join(folder or "", shell) if "/" in shell else shell, path=environment.get("PATH")
@@ -153,11 +170,11 @@ class Shell(TaskKind):
                 stdin = files.enter_context(_file_with(options["stdin"].encode())) if "stdin" in options else DEVNULL
                 script = files.enter_context(_file_with(command)) if len(command) > _LONGEST_ARGUMENT else None
                 return await asyncio.create_subprocess_exec(
-                    *("/bin/sh", "-c", REGISTER_AND_RUN, str(run._must_end_by), shell),
+                    *("/bin/sh", "-c", wrapper, str(run._must_end_by), shell),
                     *([f"/dev/fd/{script.fileno()}"] if script else ["-c", command]),
-                    pass_fds=[script.fileno()] if script else [],
+                    pass_fds=apart + ([script.fileno()] if script else []),
                     stdin=stdin,
-                    stdout=tail.writing,
+                    stdout=pipes[0].writing,
                     stderr=self._watchdog.pipe(),
                     cwd=folder,
                     env=environment,

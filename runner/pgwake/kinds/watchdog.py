@@ -14,6 +14,8 @@ import time
 
 REGISTER_AND_RUN = 'echo $$ "$0" >&2 && exec "$@" 2>&1'
 """A job starts as this script, with the watchdog's pipe as its standard error. So it never runs unwatched."""
+REGISTER_AND_RUN_APART = 'echo $$ "$0" >&2 && exec "$@" 2>/dev/fd/{}'
+"""The same, with its standard error in a pipe of its own. The shell itself can name only descriptors below ten."""
 
 
 def _members(session: int) -> set[int]:

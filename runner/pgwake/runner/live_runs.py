@@ -208,7 +208,7 @@ class LiveRuns:
         held.outcome, held.seconds, held.stopping_since = outcome, time.monotonic() - held.claimed, None
         if outcome.recorded:
             self.have_successes_to_settle = True
-            self._release([held], {held.run.run_id: "succeeded"})
+            self._release([held], {held.run.run_id: outcome.recorded})
         elif held.interrupted is None or outcome.error is None:
             self._to_report.append(held)
             self._has_reports.set()

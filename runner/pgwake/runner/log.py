@@ -20,7 +20,7 @@ from typing import Any
 
 from pgwake.errors import printable, without_passwords
 from pgwake.masking import mask
-from pgwake.run import Run
+from pgwake.run import NOT_FAILURES, Run
 
 Fields = dict[str, Any]
 
@@ -71,7 +71,7 @@ class Log:
         for run, status, seconds, error in ended:
             line = {"job": job_label(run), "status": status, "duration": seconds, "run_id": run.run_id}
             line["job_id"], line["attempt"] = run.job_id, run.attempt
-            if status == "succeeded":
+            if status in NOT_FAILURES:
                 successes.append(line)
             else:
                 others.append(self._redacted(line | {"error": error and error.partition("\n")[0]}))

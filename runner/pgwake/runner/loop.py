@@ -45,6 +45,7 @@ class Loop:
         self._share = Share(workers, self.runs, self._news.set)
         self._is_claiming = True
         self._announced = -math.inf  # when a scan last named every kind that the runner serves
+        self._continuation_in: float | None = None  # what a sweep was last told to wait
         self._scanning = asyncio.Lock()
         self._exit_reason: str | None = None
         self._time_is_up = asyncio.Event()
@@ -110,13 +111,12 @@ class Loop:
                 continue  # adoption and recovery come in batches, and there may be more
             if len(scan.runs) == wanted:
                 await self._wait_until(self._has_reason_to_scan, self._options.poll)
-            elif not self._options.once:
-                if scan.runs:
-                    await wait(self._news, _HEAD_START)
+                continue
+            if scan.runs:
+                await wait(self._news, _HEAD_START)
+            if not self._options.once:
                 await self._sleep(idle_scans)
-            elif self._news.is_set() or not self.runs.are_over():
-                await wait(self._news, self._options.poll)
-            else:
+            elif not await self._wait_in_sweep(idle_scans):
                 break
         await self._see_runs_out()
         if self._options.once and not self.is_draining:
@@ -211,6 +211,20 @@ class Loop:
             # new work would send a NOTIFY, so do not sleep for long either.
             seconds = min(0.01 * idle_scans, 0.05)
         await wait(self._news, min(seconds, self._options.poll))
+
+    async def _wait_in_sweep(self, idle_scans: int) -> bool:
+        """Waits for a run to end, or for a continuation. False if there is neither, and so the sweep is over."""
+        before, seconds = self._continuation_in, None
+        if not self._news.is_set():
+            with contextlib.suppress(Error):  # the next scan reports it, or the job is left for the next sweep
+                seconds = await self._store.next_continuation_in(self._claimable_kinds())
+        self._continuation_in = seconds
+        if idle_scans > 1 and seconds == before:  # its row is locked, or a test has stopped the clock
+            seconds = None
+        if seconds is None and not self._news.is_set() and self.runs.are_over():
+            return False
+        await wait(self._news, self._options.poll if seconds is None else seconds)
+        return True
 
     async def _see_runs_out(self) -> None:
         """No more is claimed. But it takes a scan to settle the successes that SQL jobs have committed."""

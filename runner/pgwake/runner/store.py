@@ -17,11 +17,11 @@ from pgwake.database.connection import Parameters
 from pgwake.database.link import Link, Rows, Values
 from pgwake.errors import ConnectionFailed, Error
 from pgwake.install import schema
-from pgwake.run import Outcome, Run
+from pgwake.run import ENOUGH_OF_A_RESULT, Outcome, Run
 from pgwake.runner.channel import Channel, Event, SharedConnection
 from pgwake.runner.log import Log
 from pgwake.runner.options import Options
-from pgwake.text import storable
+from pgwake.text import clip, escaped, storable
 
 _SPARE_PATIENCE = 60  # seconds
 _OTHER_ENVIRONMENT = "this database belongs to environment "
@@ -31,17 +31,21 @@ _SCAN = """
 select run_id, job_id, name, kind, command, nullif(args, '{}')::text,
        date_part('epoch', least(greatest(scheduled_for, '0001-01-02Z'), '9999-12-30Z')), attempt, cause,
        case when timeout is not null then least(greatest(date_part('epoch', timeout), 0), 1e9) end, owner,
-       idempotency_key
+       idempotency_key, case when kind <> 'sql' then checkpoint::text end
 from wake.scan(%(runner)s, %(max_jobs)s::int, %(kinds)s, %(queues)s, %(lease)s, %(environment)s,
-               due_by => %(due_by)s, poll => %(poll)s, trusted_owners => %(trusted_owners)s)"""
+               due_by => %(due_by)s, poll => %(poll)s, trusted_owners => %(trusted_owners)s,
+               has_limits => %(has_limits)s)"""
 _SCAN_FOR_DELIVERIES = _SCAN.replace("%(max_jobs)s::int", "wake.hold_deliveries(%(kinds)s, %(queues)s, %(due_by)s)")
 _NEXT_SCAN_IN = "select extract(epoch from wake.next_scan_in(%(kinds)s, %(queues)s))"
+_NEXT_CONTINUATION_IN = """
+select extract(epoch from wake.next_continuation_in(%(kinds)s, %(queues)s, %(due_by)s, %(has_limits)s))"""
 _HEARTBEAT = """
 select must_stop, wake.renew(must_stop, %(lease)s) from wake.heartbeat(%(run_ids)s::bigint[], %(lease)s) must_stop"""
 _NOTE_WAITING = "select wake.note_waiting(%(run_ids)s::bigint[], %(reason)s)"
 _DELAY_RETRY = "select wake.delay_retry(%(run_id)s::bigint, %(delay)s)"
 _FORBID_RETRY = "select wake.forbid_retry(%(run_id)s::bigint, %(reason)s)"
-_FINISH = "select run_id, status from wake.finish_many(%(run_ids)s::bigint[], %(errors)s, %(outputs)s)"
+_FINISH = """
+select run_id, status from wake.finish_many(%(run_ids)s::bigint[], %(errors)s, %(outputs)s, %(results)s, %(endings)s)"""
 _HAND_BACK = """
 select run_id, status from wake.hand_back(%(run_ids)s::bigint[], %(reason)s, %(outputs)s, %(rolled_back)s)"""
 _SQL_OWNERS = """
@@ -69,6 +73,10 @@ Report = tuple[dict[int, str], list[Event]]
 def _interval(seconds: float) -> str:
     """Not a timedelta, whose days would last 23 or 25 hours when the clocks change."""
     return f"{int(seconds * 1000)} milliseconds"
+
+
+def _enough_of(json: str) -> str:
+    return json[:ENOUGH_OF_A_RESULT]
 
 
 def _ids(run_ids: Iterable[int]) -> str:
@@ -102,6 +110,7 @@ class Store:
             "due_by": None,
             "poll": None if period is None else _interval(period),
             "trusted_owners": list(options.trust_owners) or None,
+            "has_limits": options.max_jobs is not None or options.max_time is not None,
         }
         patience = min(max(options.lease / 2, 2), 60)
         self._scans = Channel(parameters, patience, self._prepare_for_scans, self._guard)
@@ -160,6 +169,10 @@ class Store:
         [(seconds,)] = await self._between_scans(_NEXT_SCAN_IN, kinds=kinds)
         return float(seconds)
 
+    async def next_continuation_in(self, kinds: list[str]) -> float | None:
+        [(seconds,)] = await self._between_scans(_NEXT_CONTINUATION_IN, kinds=kinds)
+        return None if seconds is None else float(seconds)
+
     async def heartbeat(self, run_ids: Sequence[int]) -> list[int]:
         [(must_stop, _)], _ = await self._reports.call(_HEARTBEAT, {**self._arguments, "run_ids": _ids(run_ids)})
         return list(must_stop)
@@ -174,6 +187,8 @@ class Store:
             "run_ids": _ids(run_id for run_id, _ in results),
             "errors": self._texts([outcome.error for _, outcome in results]),
             "outputs": self._texts([outcome.output for _, outcome in results]),
+            "results": self._texts([outcome.result for _, outcome in results], _enough_of),
+            "endings": self._texts([outcome.ending for _, outcome in results], _enough_of),
         }
         rows, events = await self._reports.call(_FINISH, values)
         return dict(rows), events
@@ -240,18 +255,35 @@ class Store:
     def _as_scan(self, rows: Rows, events: list[Event]) -> Scan:
         scan = Scan(events=events)
         db = self._database
-        for run_id, job_id, name, kind, command, args, slot, attempt, cause, timeout, owner, key in rows:
+        for run_id, job_id, name, kind, command, args, slot, attempt, cause, timeout, owner, key, saved in rows:
             try:
                 read = exact_json.loads_as_written if kind in ("http", "shell") else exact_json.loads
                 args = {} if args is None else read(args)
+                saved = saved and read(saved)
             except (ValueError, RecursionError) as error:
-                scan.unreadable[run_id] = f"Python cannot read this job's args: {error}"
+                scan.unreadable[run_id] = f"Python cannot read this job's args or checkpoint: {error}"
             slot = datetime.fromtimestamp(slot, UTC)
             timeout = None if timeout is None else timedelta(seconds=timeout)
             if self._is_one_of_many and key.endswith("Z"):  # an earlier release stored it, and sent it with this ending
                 key = f"{key}-{quote(db, safe='')}"
             scan.runs.append(
-                Run(run_id, job_id, name, kind, command, args, slot, attempt, cause, timeout, owner, False, db, key)
+                Run(
+                    run_id,
+                    job_id,
+                    name,
+                    kind,
+                    command,
+                    args,
+                    slot,
+                    attempt,
+                    cause,
+                    timeout,
+                    owner,
+                    False,
+                    db,
+                    key,
+                    saved,
+                )
             )
         return scan
 
@@ -264,11 +296,11 @@ class Store:
         for watcher in self._watchers:
             watcher()
 
-    def _texts(self, texts: list[str | None]) -> list[str | None] | None:
+    def _texts(self, texts: list[str | None], shorten: Callable[[str], str] = clip) -> list[str | None] | None:
         """An array with no text in it goes as NULL, which is faster."""
         if texts.count(None) == len(texts):
             return None
-        return [text and storable(text, self._encoding) for text in texts]
+        return [text and escaped(shorten(text), self._encoding) for text in texts]
 
     async def _require_trust(self, link: Link) -> None:
         """Asked before each call, since the schema can be dropped and made again by another role at any time."""

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import warnings
 from collections.abc import Awaitable, Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -15,17 +15,18 @@ from psycopg.types.json import set_json_loads
 
 from pgwake import exact_json
 from pgwake.database import connection
+from pgwake.endings import Ending
 from pgwake.errors import Error
 from pgwake.kinds import handler_registry
 from pgwake.kinds.handler_registry import Handler
-from pgwake.run import Run
+from pgwake.run import NOT_FAILURES, Run
 from pgwake.runner.service import run_once
 
 MOST_RUNS = 10_000
 
 _ENDED_RUNS = """
 select h.id as run_id, h.job_id, h.job_name as name, j.kind, j.command, j.args, h.scheduled_for, h.attempt, h.cause,
-       j.timeout, h.owner, h.status, h.output, h.error
+       j.timeout, h.owner, h.status, h.output, h.error, h.result
 from wake.history h left join wake.jobs j on j.id = h.job_id
 where h.id > %s and h.runner = %s order by h.id"""
 _OTHER_OWNERS = """
@@ -42,6 +43,7 @@ class EndedRun(Run):
     status: str = "succeeded"
     output: str | None = None
     error: str | None = None
+    result: Any = None
 
 
 class Wake:
@@ -80,39 +82,42 @@ class Wake:
         __tracebackhide__ = True
         allow, http_env = ([names] if isinstance(names, str) else list(names) for names in (allow, http_env))
         raised: dict[int, BaseException] = {}
-        keys: dict[int, str] = {}
-        handlers = {kind: _watched(function, raised, keys) for kind, function in handler_registry.current().items()}
+        seen: dict[int, Run] = {}
+        handlers = {kind: _watched(function, raised, seen) for kind, function in handler_registry.current().items()}
         served = {"sql", *allow, *handlers}
         runs: list[EndedRun] = []
+        dropped = 0  # history keeps only the latest ten runs of a job that goes on and on
         with self._connect() as conn, handler_registry.replaceable() as replacements:
             replacements |= handlers
             set_json_loads(lambda data: exact_json.loads(data if isinstance(data, str) else data.decode()), conn)
-            while len(runs) < MOST_RUNS:
+            while (made := len(runs) + dropped) < MOST_RUNS:
                 [(last_run_id,)] = conn.execute("select coalesce(max(id), 0) from wake.history")
-                run_once(
+                summary = run_once(
                     self.dsn,
                     name=_RUNNER,
                     concurrency=1,
-                    max_jobs=MOST_RUNS - len(runs),
+                    max_jobs=MOST_RUNS - made,
                     allow=allow,
                     http_env=http_env,
                     trust_owner=[owner for (owner,) in conn.execute(_OTHER_OWNERS)],
                 )
                 ended = conn.cursor(row_factory=class_row(EndedRun)).execute(_ENDED_RUNS, [last_run_id, _RUNNER])
                 runs += ended
+                dropped += max(sum(astuple(summary)) - ended.rowcount, 0)
                 # A sweep takes only what was due when it began, and its jobs may have enqueued more.
                 if not ended.rowcount or not _has_more_to_run(conn, served):
                     break
             left = [kind for (kind,) in conn.execute(_KINDS_DUE) if kind not in served]
 
         for run in runs:
-            run.idempotency_key = keys.get(run.run_id, run.idempotency_key)
+            given = seen.get(run.run_id, run)
+            run.idempotency_key, run.checkpoint = given.idempotency_key, given.checkpoint
         for kind in left:
             fix = f"Call drain(allow={kind!r})." if kind in ("shell", "http") else "Import or register its handler."
             warnings.warn(f"drain() did not run the jobs of kind {kind!r}. {fix}", stacklevel=2)
         _raise_first_failure(runs, raised)
-        if len(runs) >= MOST_RUNS:
-            raise Error(f"drain() stopped after {MOST_RUNS:,} runs. Does a job enqueue itself without a delay?")
+        if len(runs) + dropped >= MOST_RUNS:
+            raise Error(f"drain() stopped after {MOST_RUNS:,} runs. Does a job enqueue itself, or continue, for ever?")
         return runs
 
     def _put_clock_back(self, definition: str) -> None:
@@ -136,15 +141,15 @@ def _raise_first_failure(runs: list[EndedRun], raised: dict[int, BaseException])
     __tracebackhide__ = True
     for run in runs:
         job = f"job {run.name or run.job_id!r} of kind {run.kind!r}"
-        if run.status == "failed" and run.run_id in raised:
+        if run.status == "failed" and run.run_id in raised and not isinstance(raised[run.run_id], Ending):
             raised[run.run_id].add_note(f"It was raised by {job}, in attempt {run.attempt}.")
             raise raised[run.run_id]
-        if run.status not in ("succeeded", "cancelled"):
+        if run.status not in (*NOT_FAILURES, "cancelled"):
             raise Error(f"{job} ended as {run.status}: {run.error}")
 
 
-def _watched(function: Handler, raised: dict[int, BaseException], keys: dict[int, str]) -> Handler:
-    """History has only an exception's text, and no idempotency key. This keeps both, by the run's id."""
+def _watched(function: Handler, raised: dict[int, BaseException], seen: dict[int, Run]) -> Handler:
+    """History has only an exception's text, and no idempotency key or checkpoint. This keeps them, by the run's id."""
 
     async def awaited(run: Run, work: Awaitable[object]) -> object:
         __tracebackhide__ = True
@@ -156,7 +161,7 @@ def _watched(function: Handler, raised: dict[int, BaseException], keys: dict[int
 
     def call(run: Run) -> object:
         __tracebackhide__ = True
-        keys[run.run_id] = run.idempotency_key
+        seen[run.run_id] = run
         try:
             value = function(run)
         except BaseException as error:

@@ -95,7 +95,7 @@ def request(job, now, at):
     if at != job.request or job.state == "recovering":
         job.events.append("requeued")
     job.request = at
-    if not job.is_running:
+    if not job.is_running and job.state != "resuming":
         replaced = job.replaced
         replaced.retries = job.retries if replaced.retries is None else replaced.retries
         replaced.state = job.state if job.state in ("retrying", "recovering") else replaced.state
@@ -126,7 +126,7 @@ def stop(job, ending):
         job.next_due_at = job.next_due_at if job.schedule else job.scheduled_for
     else:
         job.retries = 0
-        job.close(ending)
+        job.close(ending, is_dropped=True)
 
 
 @function
@@ -148,7 +148,7 @@ def resume(job, now, _):
     if missed_a_slot or job.next_due_at is None:
         within_grace = missed_a_slot and not job.found_unparseable
         find_the_next_slot(job, now - MINUTE - SECOND if within_grace else now, job.next_due_at)
-    if job.state in ("retrying", "recovering"):
+    if job.state in ("retrying", "recovering") and not job.is_long:
         overdue = now - job.occurrence.next_attempt_at
         if overdue > timedelta(hours=24) or (missed_a_slot and overdue >= timedelta()):
             job.events.append("gave_up")
@@ -202,7 +202,7 @@ def execute_at(job, now, value):
         withdraw(job)
     else:  # a recovery is dropped
         job.retries = 0
-        job.close("cancelled")
+        job.close("cancelled", is_dropped=True)
 
 
 @column(*seconds(-300, 5, 600), None)
@@ -220,6 +220,8 @@ def next_due_at(job, now, value):
         job.start_afresh("cancelled")
     elif job.state == "retrying":
         job.occurrence.next_attempt_at, job.has_new_time = value, False
+    elif job.state == "resuming":
+        job.occurrence.next_attempt_at = value
     elif job.state == "waiting" and not job.occurrence:
         job.replaced = Replaced()
     else:

@@ -1,13 +1,14 @@
 """A random walk over random flows. It takes each step in the database and in flows.py, and compares the two."""
 
 import contextlib
+import json
 from collections import Counter
 from datetime import timedelta
 
 from psycopg.errors import InvalidParameterValue, ObjectNotInPrerequisiteState
 
 from support.model.edits import Refused
-from support.model.flows import Flows, Job, next_hour
+from support.model.flows import GATE_TIMEOUT, SNOOZE, Flows, Job, next_hour
 from support.model.trial import PREPARE, START, Disagreement, Trial
 
 QUEUES = ["default", "narrow"]
@@ -30,7 +31,7 @@ class FlowWalk:
         self.start_again()
         actions = [self.scan] * 8 + [self.end_a_run] * 10 + [self.requeue] * 4 + [self.resume, self.add_one_off] * 2
         actions += [self.cancel, self.pause, self.delete, self.add_step, self.set_parents, self.set_limit, self.wait]
-        actions += [self.enqueue_with_key, self.move_job, self.requeue_and_withdraw]
+        actions += [self.enqueue_with_key, self.move_job, self.requeue_and_withdraw, self.signal, self.signal]
         for _ in range(steps):
             self.move_clock(self.random.choice([0, 1, 5]))
             self.random.choice(actions)()
@@ -139,8 +140,7 @@ class FlowWalk:
         max_jobs = self.random.choice([1, 2, 10]) if max_jobs is None else max_jobs
         rows = self.db.scan(max_jobs, lease="100 days")
         self.note(f"scan({max_jobs}) gives {[row.name or row.job_id for row in rows]}")
-        model.decide_steps()
-        runs = [model.claim(job) for job in model.due()[:max_jobs]]
+        runs = model.scan(max_jobs)
         self.expect("the order of claims", [row.job_id for row in rows], [run.job.id for run in runs])
         for row, run in zip(rows, runs, strict=True):
             run.id = row.run_id
@@ -156,7 +156,7 @@ class FlowWalk:
         for job in [job for job in model.jobs if job.id not in left]:
             self.note(f"{job.id} is pruned")
             self.expect(f"whether {job.id} may be pruned", True, job.is_finished and not model.is_needed(job))
-            self.expect(f"whether {job.id} may be reopened", False, model.may_be_reopened(job))
+            self.expect(f"whether {job.id} may be reopened", False, model.may_be_reopened(job) or model.is_awaited(job))
             model.jobs.remove(job)
             self.seen["pruned"] += 1
 
@@ -164,25 +164,60 @@ class FlowWalk:
         if not self.model.runs:
             return self.scan()
         run = self.random.choice(self.model.runs)
-        result = self.random.choice(["succeeded"] * 6 + ["failed"] * 2 + ["lost", "handed back"])
+        result = self.random.choice(["succeeded"] * 6 + ["failed"] * 2 + ["lost", "handed back", "snoozed", "skipped"])
+        if result == "skipped" and not (run.job.recurs or run.job.parents or run.job.spawner):
+            result = "snoozed"  # wake.flow shows a one-off that is in no flow by its status
+        if result == "succeeded" and not run.job.spawner and not run.job.is_gone and self.random.random() < 0.25:
+            return self.spawn(run)
         self.note(f"the run of {label(run.job)}: {result}")
         if result == "lost":
             self.db.execute("select wake.heartbeat(%s::bigint[], '0')", [run.id])
             self.db.execute("select wake.recover()")
         elif result == "handed back":
             self.db.execute("select wake.hand_back(%s::bigint[], 'stopped')", [run.id])
+        elif result in ("snoozed", "skipped"):
+            ending = json.dumps({"status": result, "delay": SNOOZE.seconds})
+            self.db.execute("select wake.finish(%s, ending => %s)", run.id, ending)
         else:
             error = "boom" if result == "failed" else None
             self.db.execute("select wake.finish_many(%s::bigint[], %s::text[])", [run.id], [error])
         self.model.end_run(run, result)
 
+    def spawn(self, run):
+        children = [self.new_job(spawner=run.job, spawned_for=run.pass_at, due_at=self.model.now) for _ in range(2)]
+        with self.db.conn.transaction():
+            self.db.execute(f"set local wake.run_id = {run.id}")
+            for child in children:
+                query = "select wake.spawn('select 1', queue => %s, priority => %s, max_retries => %s)"
+                child.id = self.db.value(query, child.queue, child.priority, child.max_retries)
+                self.model.add(child)
+            self.db.execute("select wake.finish(%s)", run.id)
+        self.note(f"the run of {label(run.job)} spawns {[child.id for child in children]}")
+        self.model.end_run(run, "succeeded", children)
+
     # What users do
+
+    def signal(self):
+        model = self.model
+        gates = [job for job in model.jobs if job.is_gate and job.sits_out != "new"]
+        if gates:
+            gate, outcome = self.random.choice(gates), self.random.choice(["succeeded", "succeeded", "failed"])
+            before = self.db.value("select count(*) from wake.events where event = 'signalled'")
+            values = label(gate), "no" if outcome == "failed" else None, model.pass_at if gate.recurs else None
+            counted = []
+            self.edit(
+                lambda: counted.append(model.give_signal(gate, outcome)),
+                "select wake.signal(%s, null, %s, %s)",
+                *values,
+            )
+            signals = self.db.value("select count(*) from wake.events where event = 'signalled'") - before
+            self.expect("whether the signal counts", signals, sum(counted))
 
     def any_job(self):
         return self.random.choice(self.model.jobs)
 
     def some_parents(self, recurs):
-        candidates = [job for job in self.model.jobs if job.recurs == recurs]
+        candidates = [job for job in self.model.jobs if job.recurs == recurs and not job.spawner]
         return self.random.sample(candidates, min(len(candidates), self.random.choice([1, 1, 2, 3])))
 
     def new_job(self, **values):
@@ -190,13 +225,15 @@ class FlowWalk:
         usual = {"queue": choice(QUEUES), "priority": choice([0, 0, -1, 5]), "max_retries": choice([0, 0, 2])}
         if values.get("parents"):
             usual["run_when"] = choice(["succeeded", "succeeded", "failed", "always"])
+            usual["is_gate"] = self.random.random() < 0.2
         return Job(**usual | values)
 
     def call(self, job, function, **arguments):
         arguments |= {name: getattr(job, name) for name in ("name", "queue", "priority", "max_retries", "run_when")}
         arguments["after"] = [label(parent) for parent in job.parents] or None
+        arguments |= {"kind": "wake.gate", "timeout": GATE_TIMEOUT} if job.is_gate else {"command": "select 1"}
         named = ", ".join(f"{name} => %s" for name in arguments)
-        job_id = self.db.value(f"select {function}(command => 'select 1', {named})", *arguments.values())
+        job_id = self.db.value(f"select {function}({named})", *arguments.values())
         self.note(f"{function}({', '.join(f'{name}={value}' for name, value in arguments.items() if value)}): {job_id}")
         return job_id
 
@@ -254,7 +291,7 @@ class FlowWalk:
         """That puts a job and its flow back as they were, so the model has nothing to do."""
         job = self.any_job()
         followers = [other for other in self.model.jobs if other.follows(job) or other.follows_in_pass(job)]
-        if job.request or job.sits_out == "new" or not all(follower.outcome for follower in followers):
+        if job.request or job.spawner or job.sits_out == "new" or not all(follower.outcome for follower in followers):
             return
         self.note(f"{label(job)} is requeued, and that is withdrawn")
         with contextlib.suppress(InvalidParameterValue, ObjectNotInPrerequisiteState):

@@ -1,15 +1,18 @@
-"""A model of flows, queue limits, priorities and dedupe keys. flow_walk.py holds the engine to it.
+"""A model of flows, children, gates, queue limits, priorities and keys. flow_walk.py holds the engine to it.
 
 The engine passes each ending on from job to job. The model looks at every job again after every change.
 """
 
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from support.model.edits import Refused
 
 GRACE = timedelta(minutes=1)
 RETRY_DELAY = timedelta(seconds=10)
+SNOOZE = timedelta(seconds=10)
+GATE_TIMEOUT = timedelta(seconds=60)
+NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 def next_hour(moment):
@@ -28,6 +31,9 @@ class Job:
     key: str = None
     max_retries: int = 0
     enabled: bool = True
+    is_gate: bool = False
+    spawner: "Job" = None
+    spawned_for: datetime = None
 
     due_at: datetime = None  # its slot, its time, or when it was decided
     request: datetime = None
@@ -41,6 +47,12 @@ class Job:
     unfinished: datetime = None  # the same, if that run's occurrence did not succeed
     work: object = None  # stands for the idempotency key of that run
     has_new_work: bool = False  # an enqueue has joined its request
+
+    waits_for: str = None  # "snooze", "signal" or "children". retry_at then says until when
+    long_slot: datetime = None  # the slot whose work has become long, until that is done or replaced
+    children: list = field(default_factory=list)  # those that have not all ended well yet
+    stops_children: bool = False
+    signal: str = None  # how a signal that it has yet to take will end it
 
     began_with: list = field(default_factory=list)  # its parents when the pass began
     is_gone: bool = False
@@ -62,6 +74,10 @@ class Job:
         return bool(self.run or self.retry_at or self.is_requeued)
 
     @property
+    def is_long(self):
+        return self.has_started and self.long_slot == self.slot
+
+    @property
     def is_yet_to_start(self):
         return not self.is_finished and (not self.has_started or self.request is not None)
 
@@ -73,7 +89,11 @@ class Job:
     def cause(self):
         if self.recovering:
             return "recovery"
-        return "requeue" if self.request else "retry" if self.retry_at else "after" if self.parents else "schedule"
+        if self.waits_for and not self.request:
+            return "resume"
+        if self.request or self.is_requeued:
+            return "requeue"
+        return "retry" if self.retry_at else "after" if self.parents else "schedule"
 
     @property
     def turn(self):
@@ -100,6 +120,8 @@ class Job:
     def forget_attempts(self):
         if self.retry_at or self.is_requeued:
             self.unfinished = self.slot
+        self.stops_children |= self.waits_for == "children"
+        self.waits_for = None
         self.retry_at, self.recovering, self.retries, self.hand_backs, self.is_requeued = None, False, 0, 0, False
 
     def replace_retry(self):
@@ -117,6 +139,7 @@ class Job:
 
     def reopen(self, decided):
         self.decided, self.outcome, self.sits_out = decided, None, None
+        self.signal = self.signal if decided else None
         self.has_failure = decided and any(parent.outcome and parent.has_failure for parent in self.parents_in_pass)
 
 
@@ -169,6 +192,9 @@ class Flows:
             return "waiting"
         if (job.outcome and not job.is_requeued) or not job.enabled:
             return (not job.is_requeued and job.outcome) or "disabled"
+        if job.waits_for:
+            is_due = job.request or job.retry_at <= self.now
+            return "due" if is_due else "snoozed" if job.waits_for == "snooze" else f"waiting_for_{job.waits_for}"
         if job.retry_at:
             return "retrying"
         return "due" if job.request or (job.due_at and job.due_at <= self.now) else "waiting"
@@ -176,12 +202,28 @@ class Flows:
     # Deciding steps
 
     def decide_steps(self):
-        while any(self.move_on(job) for job in self.jobs if job.parents and not (job.run or job.outcome)):
+        while any(self.move_on(job) for job in self.jobs if job.parents and not (job.run or job.outcome)) or any(
+            self.see_to_children(job) for job in self.jobs if job.children
+        ):
             pass
+
+    def see_to_children(self, parent):
+        """Whether this changes anything."""
+        unended = [child for child in parent.children if not child.outcome]
+        if parent.waits_for == "children" and not unended:
+            has_failed = any(child.outcome in ("failed", "cancelled") for child in parent.children)
+            if not has_failed:
+                parent.children, parent.request = [], None
+            self.close(parent, "failed" if has_failed else "succeeded")
+            return True
+        to_stop, parent.stops_children = unended * parent.stops_children, False
+        for child in to_stop:
+            self.cancel(child)
+        return bool(to_stop)
 
     def move_on(self, step):
         """Whether this ends the step."""
-        if step.sits_out == "pass cancelled" or (step.decided and step.recurs and not step.enabled):
+        if step.sits_out == "pass cancelled" or (step.decided and step.recurs and not (step.enabled or step.is_long)):
             step.end("skipped")
         elif not step.decided:
             step.forget_times()
@@ -213,7 +255,9 @@ class Flows:
 
     def due(self):
         chosen = []
-        for job in sorted(filter(self.may_start, self.jobs), key=lambda job: job.turn):
+        for job in sorted(
+            (job for job in self.jobs if self.may_start(job) and not job.is_gate), key=lambda job: job.turn
+        ):
             limit = self.limits.get(job.queue)
             if limit is None or sum(each.queue == job.queue for each in self.runs + chosen) < limit:
                 chosen.append(job)
@@ -226,7 +270,7 @@ class Flows:
             self.pass_at = root.due_at if slot_is_due else root.request
             root.due_at = next_hour(self.now) if slot_is_due else root.due_at
         for member in self.members:
-            member.began_with = member.parents
+            member.began_with, member.signal = member.parents, None
             member.reopen(decided=member is root)
 
     def claim(self, job):
@@ -236,6 +280,9 @@ class Flows:
         slot = self.pass_at if job.recurs else job.slot if job.has_started else None
         if not job.recurs and not slot:
             slot = (job.request and job.unfinished) or job.request or job.due_at
+        slot = job.spawned_for if job.spawner else slot
+        if slot != job.long_slot or (job.is_root and self.is_manual and not job.has_started):
+            job.long_slot, job.children = None, []
         if not job.has_started and job.unfinished != slot:
             job.work = object()
         elif not job.has_started:
@@ -244,28 +291,83 @@ class Flows:
             job.work, job.has_new_work = object(), False
         job.slot, job.unfinished = slot, None
         job.request, job.retry_at, job.recovering, job.is_requeued = None, None, False, False
+        job.waits_for = None
+        if cause == "requeue":
+            job.retries = job.hand_backs = 0
         job.run = Run(job, job.queue, cause, job.retries + min(job.hand_backs, 3) + 1, slot, job.work)
         self.runs.append(job.run)
         return job.run
 
-    def end_run(self, run, result):
-        """The result is succeeded, failed, lost or handed back."""
+    def scan(self, max_jobs):
+        """The runs that it hands out. It serves gates first, and a parent that is tried again gets no run."""
+        self.decide_steps()
+        for gate in [
+            job for job in self.jobs if job.is_gate and self.limits.get(job.queue) != 0 and self.may_start(job)
+        ]:
+            self.serve(gate)
+        self.decide_steps()
+        runs = []
+        while due := self.due()[: max_jobs - len(runs)]:
+            claimed = [self.claim(job) for job in due]
+            runs += [run for run in claimed if not run.job.children]
+            for parent in [run.job for run in claimed if run.job.children]:
+                self.rerun_children(parent)
+            self.decide_steps()
+        return runs
+
+    def serve(self, gate):
+        deadline = gate.retry_at if gate.waits_for else self.now + GATE_TIMEOUT
+        self.runs.remove(self.claim(gate))
+        gate.run = None
+        if gate.signal or deadline <= self.now:
+            outcome, gate.signal = gate.signal or "failed", None
+            self.close(gate, outcome)
+        else:
+            self.wait(gate, "signal", deadline)
+
+    def rerun_children(self, parent):
+        self.runs.remove(parent.run)
+        parent.run = None
+        parent.children = [child for child in parent.children if not child.is_gone]
+        for child in parent.children:
+            if child.outcome in ("failed", "cancelled"):
+                child.reopen(decided=True)
+                child.due_at, child.is_requeued, child.work = self.now, True, child.work or object()
+        self.wait(parent, "children", NEVER)
+        parent.children = parent.children or [Job(outcome="succeeded")]
+
+    def wait(self, job, what, until):
+        job.waits_for, job.retry_at, job.long_slot = what, until, job.slot
+
+    def end_run(self, run, result, children=()):
+        """The result is succeeded, failed, lost, handed back, snoozed or skipped."""
         self.runs.remove(run)
         job = run.job
         job.run = None
         if job not in self.jobs:
             return
-        if result != "succeeded" and not run.must_stop and self.try_again(job, result):
-            return
+        job.children, job.stops_children = list(children), False
+        if run.must_stop and (children or result != "succeeded"):
+            job.long_slot, job.stops_children = job.slot if children else job.long_slot, True
+            self.close(job, "cancelled")
+        elif children or result == "snoozed":
+            self.wait(job, *(("children", NEVER) if children else ("snooze", self.now + SNOOZE)))
+        elif result in ("succeeded", "skipped"):
+            self.close(job, result)
+        elif not self.try_again(job, result):
+            self.close(job, "failed")
+
+    def close(self, job, outcome):
         job.forget_attempts()
-        job.unfinished = None if result == "succeeded" else job.slot
+        job.unfinished = job.slot if outcome in ("failed", "cancelled") else None
+        job.long_slot = job.unfinished and job.long_slot
         if job.is_root or (job.decided and not job.request):
-            job.end(result if result == "succeeded" else "cancelled" if run.must_stop else "failed")
+            job.end(outcome)
 
     def try_again(self, job, result):
         is_free = result == "handed back" and job.max_retries > 0 and job.hand_backs < 3
         retry_at = self.now + RETRY_DELAY * 2**job.retries if result == "failed" else self.now
-        slot_overtakes = job.is_root and job.due_at and job.due_at <= retry_at
+        slot_overtakes = job.is_root and job.due_at and job.due_at <= retry_at and job.long_slot != job.slot
         if not is_free and job.retries >= job.max_retries:
             return False
         if result == "failed" and job.request:
@@ -302,6 +404,9 @@ class Flows:
     def is_needed(self, job):
         return any(not step.is_finished for step in self.steps_of(job))
 
+    def is_awaited(self, child):
+        return bool(child.spawner) and child.spawner in self.jobs and child in child.spawner.children
+
     def may_be_reopened(self, job):
         return job.outcome == "skipped" and any(p in self.jobs and p.outcome != "succeeded" for p in job.parents)
 
@@ -311,12 +416,18 @@ class Flows:
         self.jobs.remove(job)
         job.is_gone = True
         if not job.outcome:  # a finished step may still name it, and be reopened
-            job.outcome, job.has_failure = "skipped", False
+            job.outcome, job.has_failure = "cancelled" if job.spawner else "skipped", False
+        for child in job.children:
+            self.cancel(child)
 
     def set_enabled(self, job, enabled):
         if job.is_root and enabled and not job.enabled and job.due_at and job.due_at <= self.now:
             job.due_at = next_hour(self.now - GRACE - timedelta(seconds=1))
-            if job.retry_at and (job.retry_at <= self.now or (not job.recovering and job.due_at <= job.retry_at)):
+            if (
+                job.retry_at
+                and not job.is_long
+                and (job.retry_at <= self.now or (not job.recovering and job.due_at <= job.retry_at))
+            ):
                 job.forget_attempts()
                 job.end("failed")
         job.enabled = enabled
@@ -329,12 +440,46 @@ class Flows:
         elif job.is_finished:
             if not all(parent.outcome for parent in job.parents):
                 raise Refused
+            self.reopen_parent(job)
             self.reopen_one_off(job, decided=True)
         elif not job.decided and not job.request:
             raise Refused
+        elif not job.request:
+            for step in self.steps_of(job):
+                step.signal = None if not job.recurs and job.run else step.signal
         job.request = job.request or (job.retry_at if job.recovering else self.now)
-        if job.retry_at:
+        if job.retry_at and not job.waits_for:
             job.replace_retry()
+
+    def reopen_parent(self, child):
+        parent = child.spawner
+        if not self.is_awaited(child) or not parent.outcome or parent.has_started or parent.request:
+            return
+        if parent.recurs and self.pass_at != child.spawned_for:
+            return
+        if parent.recurs and parent.parents:
+            self.resume_pass(parent)
+        elif parent.recurs:
+            self.reopen_followers(parent)
+        else:
+            self.reopen_one_off(parent, decided=True)
+        parent.unfinished, parent.stops_children = None, False
+        self.wait(parent, "children", NEVER)
+
+    def give_signal(self, gate, outcome):
+        """For the slot of the latest pass, if the gate recurs. Returns whether the signal counts."""
+        if self.may_start(gate):
+            self.serve(gate)
+        if gate.recurs and gate.outcome == "skipped" and not gate.signal:
+            raise Refused
+        if gate.outcome or gate.signal:
+            return False
+        gate.signal = outcome
+        if gate.waits_for:
+            gate.retry_at = min(gate.retry_at, self.now)
+        if self.may_start(gate):
+            self.serve(gate)
+        return True
 
     def resume_pass(self, step):
         is_new = step.sits_out == "new"
@@ -346,6 +491,9 @@ class Flows:
         if not all(parent.outcome and parent.sits_out != "new" for parent in parents):
             raise Refused
         step.began_with = parents
+        self.reopen_followers(step)
+
+    def reopen_followers(self, step):
         step.reopen(decided=True)
         for follower in self.members:
             if follower.follows_in_pass(step):
@@ -364,7 +512,7 @@ class Flows:
                     step.sits_out = "pass cancelled"
                     if step.run and not step.run.must_stop:
                         step.run.must_stop, step.request = True, None
-        job.request = None
+        job.request = job.signal = None
         if job.run:
             job.run.must_stop = True
         if job.recurs and not (job.decided or job.outcome):

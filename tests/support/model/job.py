@@ -1,7 +1,7 @@
 """One job, as docs/jobs.md and docs/states.md describe it."""
 
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -12,7 +12,9 @@ MINUTE = timedelta(minutes=1)
 PERIODS = {"every 90 seconds": timedelta(seconds=90)}
 UNPARSEABLE = "61 * * * *"
 FREE_HAND_BACKS = 3
-STATES = ("waiting", "running", "stopping", "retrying", "recovering", "finished")
+DELAY = timedelta(seconds=10)  # of each snooze and continuation
+PATIENCE = timedelta(seconds=25)  # each snooze's give_up_after
+STATES = ("waiting", "running", "stopping", "retrying", "recovering", "resuming", "finished")
 
 # The columns of wake.jobs that the model predicts.
 COLUMNS = (
@@ -46,6 +48,15 @@ class Occurrence:
     next_attempt_at: datetime | None = None
     work: object = field(default_factory=object)  # stands for its idempotency key
     is_edited: bool = False  # the command has changed since its first attempt
+    is_long: bool = False  # one of its runs has snoozed or continued
+    checkpoint: int | None = None
+    snoozed_since: datetime | None = None
+    error: object = None  # that with which it was given up
+
+    def again(self):
+        """The same work, with all its attempts."""
+        work = object() if self.is_edited else self.work
+        return replace(self, hand_backs=0, next_attempt_at=None, work=work, is_edited=False, error=None)
 
 
 @dataclass
@@ -75,6 +86,8 @@ class Run:
     handed_back: bool = False
     rolled_back: bool = False
     work: object = None
+    continues: bool = False  # it saves its own id as its checkpoint
+    gives_up: bool = False
     committed_at: datetime | None = None  # when its effects committed, if it is a SQL job's run
 
     @property
@@ -132,6 +145,10 @@ class Job:
     def scheduled_for(self):
         return self.occurrence and self.occurrence.scheduled_for
 
+    @property
+    def is_long(self):
+        return bool(self.occurrence and self.occurrence.is_long)
+
     # Slots
 
     def slot_after(self, time, phase=None):
@@ -144,7 +161,7 @@ class Job:
         return next(CronSim(self.schedule, time.astimezone(ZoneInfo(self.timezone)))).astimezone(UTC)
 
     def slot_comes_by(self, time):
-        slots_wait = self.schedule is None or self.misfire == "all" or self.found_unparseable
+        slots_wait = self.schedule is None or self.misfire == "all" or self.found_unparseable or self.is_long
         return not slots_wait and has_come(self.next_due_at, time)
 
     def note_unparseable(self, now):
@@ -185,8 +202,8 @@ class Job:
             return None
         if has_come(self.execute_at, now):
             return 1, self.execute_at, "recovery" if self.state == "recovering" else "requeue"
-        if self.state == "retrying" and self.occurrence.next_attempt_at <= now:
-            return 2, self.occurrence.next_attempt_at, "retry"
+        if self.state in ("retrying", "resuming") and self.occurrence.next_attempt_at <= now:
+            return 2, self.occurrence.next_attempt_at, "retry" if self.state == "retrying" else "resume"
         keeps_its_time = not self.found_unparseable if self.schedule else self.request is None
         if self.state == "waiting" and not self.occurrence and keeps_its_time and has_come(self.next_due_at, now):
             return 2, self.next_due_at, "schedule"
@@ -198,12 +215,14 @@ class Job:
     def claim(self, now):
         """Returns the new run, or None if the job moves on without one."""
         _, since, cause = self.turn(now)
-        if cause in ("retry", "recovery"):
+        if cause in ("retry", "recovery", "resume"):
             if cause == "recovery" and has_come(self.request, self.occurrence.next_attempt_at):
                 self.request = None
         elif cause == "requeue" and (kept := self.occurrence or self.unfinished):
-            self.occurrence = Occurrence(kept.scheduled_for, work=object() if kept.is_edited else kept.work)
+            self.occurrence = kept.again()
             self.request, self.retries, self.unfinished, self.was_tried_again = None, 0, None, True
+        elif self.schedule is None and self.unfinished and self.unfinished.is_long:
+            self.occurrence, self.unfinished, self.was_tried_again = self.unfinished.again(), None, False
         else:
             slot_is_due = self.schedule and not self.found_unparseable and has_come(self.next_due_at, now)
             slot = self.take_slot(now) if slot_is_due else None
@@ -213,6 +232,9 @@ class Job:
             elif self.schedule and slot is None:
                 return None
             self.occurrence, self.has_new_time = Occurrence(slot or since), False
+            if self.unfinished:
+                self.events += ["discarded"] * (self.unfinished.checkpoint is not None)
+                self.unfinished.is_long, self.unfinished.checkpoint = False, None
 
         self.replaced = Replaced()
         if self.schedule is None and not self.has_new_time:
@@ -229,16 +251,25 @@ class Job:
         self.last_run_ended_at = run.finished_at or self.last_run_ended_at
         if run.status != "lost":
             self.last_executed_at = run.started_at
+        self.note_progress(run)
+        if run.status in ("snoozed", "continued") and self.state != "stopping":
+            self.state, self.last_error = "resuming", self.unfinished and self.unfinished.error
+            return None
+        if run.status in ("succeeded", "skipped") and self.occurrence.checkpoint and has_come(self.request, now):
+            self.request = None  # it has joined this work
+        if run.status == "skipped":
+            self.unfinished, self.retries = None, 0
+            return self.close("cancelled")
         if run.status == "succeeded":
             self.last_succeeded_at, self.retries = run.finished_at, 0
             return self.close("succeeded")
         if self.state == "stopping":
-            return self.close("cancelled")
+            return self.close("cancelled", is_dropped=True)
 
         must_not_repeat = self.max_retries == 0 and not run.rolled_back
         is_free = run.handed_back and self.occurrence.hand_backs < FREE_HAND_BACKS and not must_not_repeat
         retry_at = now + min(timedelta(seconds=10) * 2**self.retries, timedelta(hours=1))
-        if not is_free and self.retries >= self.max_retries:
+        if run.gives_up or (not is_free and self.retries >= self.max_retries):
             self.events.append("gave_up")
             self.unfinished = None
             self.close("failed")
@@ -259,8 +290,23 @@ class Job:
             self.state, self.occurrence.next_attempt_at = "retrying", retry_at
             self.retries += 1
 
-    def close(self, ending):
+    def note_progress(self, run):
+        occurrence = self.occurrence
+        if run.status == "snoozed":
+            occurrence.is_long, occurrence.snoozed_since = True, occurrence.snoozed_since or run.finished_at
+            occurrence.next_attempt_at = min(run.finished_at + DELAY, occurrence.snoozed_since + PATIENCE)
+        elif run.status == "continued":
+            self.retries = 0
+            self.occurrence = Occurrence(
+                self.scheduled_for, 0, run.finished_at + DELAY, is_long=True, checkpoint=run.id
+            )
+        elif run.status != "lost":
+            occurrence.snoozed_since = None
+
+    def close(self, ending, is_dropped=False):
         """The occurrence is over. A one-off is finished, unless someone has asked for it again."""
+        if is_dropped and self.is_long and ending != "succeeded" and self.last_error is None:
+            self.last_error = "cancelled"
         ends_here = self.schedule is None and not self.has_new_time
         if ends_here:
             self.next_due_at = self.request
@@ -275,6 +321,8 @@ class Job:
         if ending == "succeeded":
             self.unfinished = None
         elif self.scheduled_for:
+            self.occurrence.snoozed_since = None
+            self.occurrence.error = self.last_error if ending == "failed" else None
             self.unfinished = self.occurrence if self.last_error is not None else None
         self.state, self.occurrence, self.retries, self.has_new_time = "waiting", None, 0, False
         self.replaced = Replaced()

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from support.model.job import AnyText, Run, has_come
+from support.model.job import PATIENCE, AnyText, Run, has_come
 
 LEASE = timedelta(seconds=30)
 
@@ -72,10 +72,10 @@ class Scheduler:
         job = self.job_of(run)
         run.finished_at, run.error, run.output = self.now, error, output
         if run.committed_at:
-            run.status = "succeeded"
-            if reported != "succeeded":
+            run.status = "continued" if run.continues else "succeeded"
+            if reported != "succeeded" or run.continues:
                 run.finished_at, run.error, run.output = run.committed_at, None, None
-        elif job.state == "deleted" or (job.state == "stopping" and reported != "succeeded"):
+        elif job.state == "deleted" or (job.state == "stopping" and reported not in ("succeeded", "continued")):
             run.status = "cancelled"
         elif reported == "failed" and run.is_past_timeout(self.now):
             run.status = "timed_out"
@@ -83,6 +83,15 @@ class Scheduler:
             run.status = reported
         if job.state != "deleted" and job is not self.locked:
             self.settle(job, run)
+
+    def end_as_it_decides(self, run, status):
+        occurrence = self.job_of(run).occurrence
+        since = occurrence and occurrence.snoozed_since
+        if status == "failed" or (status == "snoozed" and since and run.started_at >= since + PATIENCE):
+            run.gives_up = not run.committed_at
+            self.end(run, "failed", AnyText())
+        else:
+            self.end(run, status, output="because" if status == "skipped" else None)
 
     def settle(self, job, run):
         job.settle(run, self.now)

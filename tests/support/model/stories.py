@@ -25,6 +25,8 @@ def jobs_in_state(trial, schedule, state, count=1, **values):
         trial.edit_all(jobs, edit("cancel"))
     elif state == "recovering":
         trial.hand_back(runs, rolled_back=True)
+    elif state == "resuming":
+        trial.decide(runs, "continued")
     elif state in ("retrying", "finished"):
         trial.finish_many(runs, ["boom" if state == "retrying" else None] * count)
     trial.move_clock(1)
@@ -65,6 +67,23 @@ def a_new_command(trial, jobs):
     trial.edit_all(jobs, edit("command", "select 3"))
 
 
+def a_snooze(trial, jobs):
+    trial.move_clock(10)
+    trial.decide(trial.scan(), "snoozed")
+
+
+def a_further_run(trial, jobs):
+    trial.move_clock(10)
+    trial.scan()
+
+
+def a_failed_further_run(trial, jobs):
+    trial.move_clock(10)
+    runs = trial.scan()
+    trial.finish_many(runs, ["boom"] * len(runs))
+    a_long_pause(trial, jobs)
+
+
 def a_long_pause(trial, jobs):
     trial.edit_all(jobs, edit("pause"))
     trial.move_clock(7200)
@@ -78,6 +97,7 @@ def every_edit_in_every_state(trial, random):
             "stopping": [a_request, a_new_time],
             "recovering": [a_long_pause, a_new_time, a_request_during_a_lost_run],
             "retrying": [a_long_pause, a_request, a_new_command],
+            "resuming": [a_long_pause, a_request, a_snooze, a_further_run, a_failed_further_run],
             "finished": [a_request],
         }.get(state, [])
         for twist in (nothing, *twists):
@@ -119,7 +139,7 @@ def a_locked_row(trial, jobs):
 MISHAPS = (a_request, a_new_time, a_heartbeat, a_cancel, a_delete, a_lost_lease, a_hand_back, a_locked_row)
 
 
-def commit_despite(trial, mishap, when, isolation, schedule, report):
+def commit_despite(trial, mishap, when, isolation, schedule, report, continues=False):
     [job] = jobs_in_state(trial, schedule, "running")
     run = job.run
     if when == "before":
@@ -127,7 +147,7 @@ def commit_despite(trial, mishap, when, isolation, schedule, report):
     trial.begin(run, isolation)
     if when == "during":
         mishap(trial, [job])
-    trial.commit()
+    trial.commit(continues=continues)
     if when == "after":
         mishap(trial, [job])
     if report:
@@ -148,6 +168,8 @@ def sql_jobs_commit(trial, random):
         commit_despite(trial, mishap, "before", isolation, None, random.choice(reports))
     for mishap, report in itertools.product(MISHAPS, reports):
         commit_despite(trial, mishap, "after", "repeatable read", None, report)
+    for mishap, when in itertools.product(MISHAPS, ("during", "after")):
+        commit_despite(trial, mishap, when, random.choice(ISOLATIONS), None, random.choice(reports), continues=True)
 
     for isolation in ISOLATIONS:
         [job] = jobs_in_state(trial, None, "running")
@@ -244,8 +266,10 @@ class Walk:
     def end_a_run(self):
         if not self.trial.model.runs:
             return
-        how = self.choose(["succeed", "fail", "fail", "hand back"])
-        if how == "hand back":
+        how = self.choose(["succeed", "fail", "fail", "hand back", "decide", "decide"])
+        if how == "decide":
+            self.trial.decide([self.a_run()], self.choose(["snoozed", "continued"] * 3 + ["skipped", "failed"]))
+        elif how == "hand back":
             self.trial.hand_back([self.a_run()], rolled_back=self.choose([True, False]))
         else:
             self.trial.finish(self.a_run(), "boom" if how == "fail" else None)
@@ -255,6 +279,6 @@ class Walk:
 
     def begin_or_commit(self):
         if self.trial.open_run:
-            self.trial.commit()
+            self.trial.commit(continues=self.choose([True, False]))
         elif self.trial.model.runs and not (run := self.a_run()).committed_at:  # a runner executes a run only once
             self.trial.begin(run, self.choose(ISOLATIONS))

@@ -1,6 +1,7 @@
 """Takes each step both in the database and in the model, and compares what the two then show."""
 
 import functools
+import json
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
@@ -8,12 +9,13 @@ import psycopg
 
 from support.database import Job as JobRow
 from support.model.edits import Refused
-from support.model.job import COLUMNS, UNPARSEABLE, Job, Occurrence
+from support.model.job import COLUMNS, DELAY, PATIENCE, UNPARSEABLE, Job, Occurrence
 from support.model.scheduler import LEASE, Scheduler
 
 START = datetime(2031, 3, 3, 8, 0, 55, tzinfo=UTC)
 RUN_COLUMNS = ("job_id", "cause", "scheduled_for", "attempt", "status", "started_at", "finished_at", "error", "output")
-EVENTS = "adopted invalid_schedule skipped recovered gave_up requeued paused resumed dismissed deleted"  # no others
+# The model knows no other events.
+EVENTS = "adopted invalid_schedule skipped recovered gave_up requeued paused resumed dismissed deleted discarded"
 
 # The clock reads a setting, since replacing the function at each move would throw away every cached plan.
 PREPARE = """
@@ -120,7 +122,10 @@ class Trial:
         runs = {run.id: {name: getattr(run, name) for name in RUN_COLUMNS} for run in model.runs}
         for run in model.live_runs():
             if run.committed_at:
-                runs[run.id] |= {"status": "succeeded", "finished_at": run.committed_at}
+                runs[run.id] |= {
+                    "status": "continued" if run.continues else "succeeded",
+                    "finished_at": run.committed_at,
+                }
             elif model.is_orphan(run):
                 runs[run.id]["status"] = "cancelled"
         self.expect_rows("run", self.db.rows(f"select id, {', '.join(RUN_COLUMNS)} from wake.runs order by id"), runs)
@@ -224,6 +229,9 @@ class Trial:
         for row, run in zip(rows, runs, strict=True):
             run.id = row.run_id
             self.expect_key(row, run.work)
+            self.expect(
+                f"the checkpoint of job {run.job_id}", row.checkpoint, self.model.job_of(run).occurrence.checkpoint
+            )
             if row.cause == "schedule" and self.model.job_of(run).schedule is None:
                 self.expect(f"whether someone gave job {run.job_id} a time", run.job_id in self.given_a_time, True)
             if row.cause == "schedule":
@@ -246,7 +254,9 @@ class Trial:
         was_live = run.is_live
         if was_live:
             self.model.end(run, "failed" if error else "succeeded", error)
-        self.expect("what wake.finish returns", accepted, was_live and (bool(error) or run.status == "succeeded"))
+        self.expect(
+            "what wake.finish returns", accepted, was_live and (bool(error) or run.status in ("succeeded", "continued"))
+        )
 
     @step
     def finish_many(self, runs, errors):
@@ -255,6 +265,18 @@ class Trial:
         for run, error in live:
             self.model.end(run, "failed" if error else "succeeded", error)
         self.expect("what wake.finish_many returns", dict(rows), {run.id: run.status for run, _ in live})
+
+    @step
+    def decide(self, runs, status):
+        """The runs snooze, continue, skip their turn or give up."""
+        given = {"status": status, "delay": DELAY.seconds, "give_up_after": PATIENCE.seconds, "reason": "because"}
+        endings = [json.dumps(given | {"checkpoint": run.id}) for run in runs]
+        query = "select * from wake.finish_many(%s::bigint[], endings => %s::text[])"
+        rows = self.db.rows(query, [run.id for run in runs], endings)
+        live = [run for run in runs if run.is_live]
+        for run in live:
+            self.model.end_as_it_decides(run, status)
+        self.expect("what wake.finish_many returns", dict(rows), {run.id: run.status for run in live})
 
     @step
     def hand_back(self, runs, rolled_back=False):
@@ -279,7 +301,7 @@ class Trial:
         self.open_run, self.isolation, self.began_as_orphan = run, isolation, self.model.is_orphan(run)
 
     @step
-    def commit(self, deletes_its_job=False):
+    def commit(self, deletes_its_job=False, continues=False):
         """The commit keeps a report of the success. The next report or scan ends the run."""
         run, self.open_run = self.open_run, None
         job = self.model.job_of(run)
@@ -287,10 +309,12 @@ class Trial:
         if deletes_its_job:
             self.sql_job.execute("delete from wake.jobs where id = %s", job.id)
         try:
+            if continues:
+                self.sql_job.execute(f"select wake.continue_from('{run.id}', %s)", DELAY)
             self.sql_job.execute(f"select wake.succeed({run.id}); commit")
             committed = True
         except psycopg.Error as error:
-            if error.sqlstate not in ("WK002", "40001"):
+            if error.sqlstate not in ("WK002", "40001", "55000"):
                 raise
             self.sql_job.execute("rollback")
             committed = False
@@ -302,7 +326,7 @@ class Trial:
             may_commit = False
         self.expect("whether the job's transaction commits", committed, may_commit)
         if committed:
-            run.committed_at = self.now
+            run.committed_at, run.continues = self.now, continues
             if deletes_its_job:
                 job.events.append("deleted")
                 job.state = "deleted"

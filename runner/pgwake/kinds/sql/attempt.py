@@ -102,14 +102,15 @@ class Attempt:
         await session.wait()
 
         output = self.output
-        return Outcome(recorded=True) if await self._commit(output) else Outcome(output=output)
+        status = await self._commit(output)
+        return Outcome(recorded=status) if status else Outcome(output=output)
 
     async def outside_transaction(self, statements: list[Statement], reason: str, shared: bool) -> Outcome:
         """Nothing may be set on a `shared` session, since the next statement may get another backend."""
         session = self._session
         self._record(Transcript(f"Ran outside a transaction, statement by statement: {reason}."))
         if not shared:
-            await session.query(b"set " + b"; set ".join(self._settings()))
+            await session.query(b"set " + b"; set ".join([*self._settings(), b"wake.transaction = off"]))
         may_write = False
         with contextlib.suppress(psycopg.errors.InsufficientPrivilege):
             [(may_write,)] = await session.query(b"select wake.may_write(%b)" % session.literal(self._run.owner))
@@ -167,10 +168,10 @@ class Attempt:
                 settings += [b"transaction_timeout = 0", b"transaction_timeout = %d" % (limit + 1000 if fits else 0)]
         return settings
 
-    async def _commit(self, output: str | None) -> bool:
+    async def _commit(self, output: str | None) -> str | None:
         """Record the success, commit and clean up, all in one message.
 
-        Returns False if the transaction was read only and so recorded nothing. The runner then reports its success.
+        Returns the run's status. A read-only transaction records none, and the runner then reports its success.
         """
         session = self._session
         # Deferred constraints are checked first, so that the COMMIT cannot fail on them and skip the clean-up.
@@ -201,7 +202,7 @@ class Attempt:
                 self.may_have_effects = not _is_rollback(answer)
                 raise self._explained(error, len(tags)) from None
             session.close()
-        return answers[0] == b"t"
+        return answers[0].decode() if answers[0] else None
 
     def _become_owner(self) -> bytes:
         """Undoes any SET ROLE of the command's, since only the job's owner may record its result."""

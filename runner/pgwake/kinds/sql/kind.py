@@ -53,20 +53,22 @@ class Sql(TaskKind):
     async def execute(self, run: Run) -> Outcome:
         args = run.args if isinstance(run.args, dict) else {}
         refused = False
+        job_id = None if run.cause == "resume" else run.job_id  # a job that goes on may keep its login
         while True:
             run._why_waiting = lambda: self._logins.shortages.get(run.owner)
             try:
-                login = await self._logins.take(run.owner, run.job_id, fresh=args.get("session") == "fresh")
+                login = await self._logins.take(run.owner, job_id, fresh=args.get("session") == "fresh")
             except asyncio.CancelledError:
                 return Outcome(error=_STOPPED_WAITING, rolled_back=True)
             except Error as error:
                 return Outcome(error=str(error), rolled_back=True)
             finally:
                 run._why_waiting = None
+            login.job_ids.add(run.job_id)
             ending = await self._execute_on(login, run, args, refused)
             if isinstance(ending, Outcome):
                 return ending
-            refused = ending.refused
+            refused, job_id = ending.refused, run.job_id
 
     async def close(self) -> None:
         await super().close()
@@ -77,6 +79,7 @@ class Sql(TaskKind):
         fresh = args.get("session") == "fresh"
         attempt = Attempt(run, login, self._lease, fresh)
         stop_watching = self._watch(login)
+        ending = None
         try:
             try:
                 return await self._run_command(login, run, attempt, args.get("transaction"), refused)
@@ -88,9 +91,11 @@ class Sql(TaskKind):
                     session.close()
                     return _Again(refused)
                 message = STOPPED if attempt.met_backstop(error) else describe(error)
+                if (error.sqlstate, error.diag.schema_name) == ("P0004", "wake"):  # the job has stopped itself
+                    ending = error.diag.message_detail
             output = attempt.output
             await attempt.reset()
-            return _failure(args, attempt, message, output)
+            return Outcome(output=output, ending=ending) if ending else _failure(args, attempt, message, output)
         except asyncio.CancelledError:
             with contextlib.suppress(asyncio.CancelledError):  # a runner that is out of time cancels a second time
                 await session.cancel()

@@ -98,11 +98,10 @@ class Logins(Owners):
             with contextlib.suppress(ConnectionFailed):  # the server is only full, and the jobs will wait for it
                 await self.check(owner)
 
-    async def take(self, owner: str, job_id: int, *, fresh: bool = False) -> Login:
+    async def take(self, owner: str, job_id: int | None, *, fresh: bool = False) -> Login:
         """A login that has not run this job, or with `fresh` any job. A full or restarting server is waited for."""
         login = None if fresh or owner in self.shortages else self._reuse(owner, job_id)
         login = login or await self._wait_in_line(owner, job_id, fresh)
-        login.job_ids.add(job_id)
         self._in_use[owner] += 1
         return login
 
@@ -154,7 +153,7 @@ class Logins(Owners):
             holder = min(holders, key=lambda logins: logins._idle[0].opened)
             holder._close_idle(holder._idle[0])
 
-    def _reuse(self, owner: str, job_id: int) -> Login | None:
+    def _reuse(self, owner: str, job_id: int | None) -> Login | None:
         oldest = time.monotonic() - REUSE_SECONDS
         for login in reversed(self._idle):
             usable = login.opened > oldest and not login.session.closed
@@ -163,7 +162,7 @@ class Logins(Owners):
                 return login
         return None
 
-    async def _wait_in_line(self, owner: str, job_id: int, fresh: bool) -> Login:
+    async def _wait_in_line(self, owner: str, job_id: int | None, fresh: bool) -> Login:
         if owner not in self._lines:
             self._lines[owner] = _Line()
         line = self._lines[owner]
@@ -193,7 +192,7 @@ class Logins(Owners):
                 if self.shortages.pop(owner, None):
                     self._on_shortage(owner, None)
 
-    async def _wait_for_a_busy_one(self, owner: str, job_id: int, line: _Line) -> Login | None:
+    async def _wait_for_a_busy_one(self, owner: str, job_id: int | None, line: _Line) -> Login | None:
         """Without this, the short jobs of several owners would keep closing each other's logins."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(LOGIN_SECONDS):
@@ -204,7 +203,7 @@ class Logins(Owners):
                         return login
         return None
 
-    async def _keep_trying(self, owner: str, job_id: int, fresh: bool, line: _Line, began: float) -> Login:
+    async def _keep_trying(self, owner: str, job_id: int | None, fresh: bool, line: _Line, began: float) -> Login:
         pause = 0.01  # the backend of a login that was just closed needs a moment to exit
         while True:
             line.returned.clear()

@@ -31,6 +31,7 @@ _FIELDS: list[int] = [
     Field.MESSAGE_DETAIL,
     Field.MESSAGE_HINT,
     Field.CONTEXT,
+    Field.SCHEMA_NAME,
     Field.SOURCE_FUNCTION,
 ]
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from pgwake.database import connection, listing
 from pgwake.errors import ConnectionFailed, Error
 from pgwake.kinds.base import Kind
+from pgwake.run import NOT_FAILURES
 from pgwake.runner.channel import Channel
 from pgwake.runner.databases.served import OUT_OF_TIME, ServedDatabase, Shared
 from pgwake.runner.databases.workers import Workers
@@ -39,6 +40,9 @@ class Summary:
     succeeded: int
     failed: int
     handed_back: int
+    snoozed: int = 0
+    continued: int = 0
+    skipped: int = 0
 
 
 class DatabaseGroup:
@@ -132,8 +136,8 @@ class DatabaseGroup:
         if self._options.once and not self.is_draining:
             self._require_all_swept()
             await self._ping_if_well(self.shared.deadline - time.monotonic())
-        succeeded, handed_back = self.shared.statuses["succeeded"], self.shared.statuses["handed_back"]
-        return Summary(succeeded, self.shared.statuses.total() - succeeded - handed_back, handed_back)
+        counts = {status: self.shared.statuses[status] for status in (*NOT_FAILURES, "handed_back")}
+        return Summary(**counts, failed=self.shared.statuses.total() - sum(counts.values()))
 
     def _loops(self) -> list[Loop]:
         return [loop for member in self._members.copy().values() if (loop := member.loop)]

@@ -69,12 +69,15 @@ def _flow(db: Session, job_id: int) -> Row:
     return flow | {"graph": graph.lay_out(flow["jobs"]) if flow["is_drawn"] else None}
 
 
+_COLOURS = {"succeeded": "good", "continued": "good", "failed": "bad", "timed_out": "bad", "lost": "bad"}
+
+
 def _durations(ended: list[Row], clock: times.Clock) -> charts.Chart:
     """The newest run is on the right, however few there are."""
     columns = [
         charts.Column(
             f"{clock.exact(run['started_at'])}: {run['status'].replace('_', ' ')}, {times.duration(run['duration'])}",
-            [({"succeeded": "good", "cancelled": "neutral"}.get(run["status"], "bad"), max(run["duration"], 1e-6))],
+            [(_COLOURS.get(run["status"], "neutral"), max(run["duration"], 1e-6))],
         )
         for run in reversed(ended)
     ]

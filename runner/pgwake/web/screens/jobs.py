@@ -9,6 +9,7 @@ from pgwake.web.visit import Page, Visit, as_id
 PAGE_SIZE = 25
 STATES = [
     *("running", "due", "waiting", "retrying", "disabled", "ended"),
+    *("snoozed", "continuing", "waiting_for_children", "waiting_for_signal"),
     *("succeeded", "failed", "cancelled", "invalid", "unscheduled"),
 ]
 

@@ -40,7 +40,7 @@ counted as (
     and finished_at < (select start + interval '24 hours' from day)
   group by 1, 2)
 select hour, coalesce(sum(runs) filter (where status = 'succeeded'), 0) as succeeded,
-       coalesce(sum(runs) filter (where status not in ('succeeded', 'cancelled')), 0) as failed,
+       coalesce(sum(runs) filter (where status in ('failed', 'timed_out', 'lost')), 0) as failed,
        coalesce(sum(runs) filter (where status = 'cancelled'), 0) as cancelled
 from day, generate_series(start, start + interval '23 hours', '1 hour') hour left join counted using (hour)
 group by hour order by hour"""

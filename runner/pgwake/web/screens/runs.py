@@ -4,7 +4,18 @@ from pgwake.web.database import Row, Session
 from pgwake.web.visit import Page, Visit
 
 PAGE_SIZE = 50
-STATUSES = ["running", "succeeded", "unsuccessful", "failed", "timed_out", "lost", "cancelled"]
+STATUSES = [
+    "running",
+    "succeeded",
+    "unsuccessful",
+    "failed",
+    "timed_out",
+    "lost",
+    "cancelled",
+    "snoozed",
+    "continued",
+    "skipped",
+]
 
 _RUNS = """
 select id, job_id, job_name, cause, attempt, runner, status, scheduled_for, started_at,
