@@ -159,11 +159,11 @@ declare
   moment timestamptz := wake.now();
   results wake._results[];
 begin
-  if exists (select from unnest(reports) report
-             where report.finished_at is null
-               and (report.status <> 'succeeded' or (select true from wake._results r where r.run_id = report.run_id
-                                                                                        and r.ending is not null))) then
-    reports := wake._with_earlier_reports(reports, reporter);
+  if reports[1].finished_at is null then  -- or else these are the kept reports themselves
+    reports := coalesce((
+      select wake._with_earlier_reports(reports, reporter) from unnest(reports) report
+      where report.status <> 'succeeded'
+         or (select r.ending is not null from wake._results r where r.run_id = report.run_id) limit 1), reports);
   end if;
   results := wake._record_runs(reports, reporter, moment);
   if results is not null then

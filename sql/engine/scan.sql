@@ -122,7 +122,7 @@ begin
   if chores.follow then
     perform wake._catch_up_with_flows(moment, runner);
   end if;
-  if (chores.gates and wake._serve_gates(wake.now(), runner))
+  if (chores.gates is true and wake._serve_gates(wake.now(), runner))
      or chores.adopt or chores.recover or chores.first_result is not null or chores.follow then
     -- So that this scan can hand out what those have made due.
     moment := wake.now();

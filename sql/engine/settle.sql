@@ -155,15 +155,17 @@ $$;
 create or replace function wake._settle_long_run(result wake._results, moment timestamptz, actor text) returns int
 language plpgsql as $$
 declare
+  old wake.jobs;
   job wake.jobs;
   progress wake._progress;
   phase text;
 begin
-  select * into job from wake.jobs j where j.id = result.job_id and j._run_id is not distinct from result.run_id
+  select * into old from wake.jobs j where j.id = result.job_id and j._run_id is not distinct from result.run_id
   for no key update skip locked;
   if not found then
     return 0;
   end if;
+  job := old;
   progress := wake._progress_of(job);
   phase := case when progress.awaits_children then 'spawned'
                 when result.status in ('snoozed', 'continued') then result.status end;
@@ -188,12 +190,12 @@ begin
   elsif result.status in ('succeeded', 'skipped') and progress.checkpoint is not null then
     job := wake._joined_by_request(job);
   end if;
-  perform wake._write_job(job);
+  perform wake._write_job(job) where not job *= old;
   if result.status = 'succeeded' then
     return wake._settle_successes(array[result], moment);
   end if;
   perform wake._settle_failures(array[result], moment, actor);
-  perform wake._stop_children(array[job.id], actor);  -- before a scan can start them
+  perform wake._stop_children(job.id, actor);  -- before a scan can start them
   return 1;
 end
 $$;

@@ -167,14 +167,14 @@ begin
 end
 $$;
 
--- Stops the children of those of these jobs that were cancelled or deleted, and then forgets the deleted ones.
-create or replace function wake._stop_children(job_ids bigint[], actor text) returns void
+-- Stops a job's children if it was cancelled or deleted. A deleted job's progress is then forgotten.
+create or replace function wake._stop_children(parent_id bigint, actor text) returns void
 language plpgsql as $$
 declare
   progress wake._progress;
 begin
   for progress in
-    select * from wake._progress p where p.job_id = any(job_ids) and p.to_do = 'stop' for update skip locked
+    select * from wake._progress p where p.job_id = parent_id and p.to_do = 'stop' for update skip locked
   loop
     update wake._progress p set to_do = null where p.job_id = progress.job_id and p.slot = progress.slot;
     if not wake._cancel_children(progress, actor) then
@@ -199,3 +199,4 @@ begin
     (select j from wake.jobs j where j.id = job_id));
 end
 $$;
+call wake._pin_plans('_source_of_slots');

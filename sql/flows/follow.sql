@@ -181,37 +181,13 @@ begin
 end
 $$;
 
--- Takes one job off the list, and returns the jobs to advance next. It does nothing if the job is locked.
-create or replace function wake._advance_job(job_id bigint, actor text) returns bigint[]
+-- Moves a job on in its pass, and returns the jobs to advance next. job is all NULL if it is gone.
+create or replace function wake._advance_in_pass(job_id bigint, job wake.jobs, node wake._pass_steps, ending text,
+  actor text)
+returns bigint[]
 language plpgsql as $$
 #variable_conflict use_variable
-declare
-  job wake.jobs;
-  node wake._pass_steps;
-  ending text;
 begin
-  select * into job from wake.jobs j where j.id = job_id for no key update skip locked;
-  if not found and exists (select from wake.jobs j where j.id = job_id) then
-    return null;
-  end if;
-  select * into node from wake._pass_steps s
-  where s.job_id = job_id and s.pass_id = (select max(latest.pass_id) from wake._pass_steps latest
-                                           where latest.job_id = job_id)
-  for update skip locked;
-  if not found and exists (select from wake._pass_steps s where s.job_id = job_id) then
-    return null;
-  end if;
-  with taken as (delete from wake._flow_work w where w.job_id = job_id returning w.ending)
-  select max(taken.ending) into ending from taken;
-
-  if job._phase = 'spawned' then
-    ending := wake._advance_parent(job, actor);
-    select * into job from wake.jobs j where j.id = job_id;
-  elsif job.id is null then
-    update wake._progress p set to_do = 'stop' where p.job_id = job_id;
-    delete from wake._signals s where s.job_id = job_id;
-  end if;
-
   if job._flow is null and job.after is null then  -- it is gone, or is in no flow
     delete from wake._flow_links l where l.step_id = job_id;
     delete from wake._flow_jobs n where n.job_id = job_id;
@@ -247,16 +223,50 @@ begin
 end
 $$;
 
-create or replace function wake._advance_all(job_ids bigint[], actor text) returns bigint[]
-language plpgsql set lock_timeout = '100ms' as $$
+-- Takes one job off the list, and returns the jobs to advance next. It does nothing if the job is locked.
+create or replace function wake._advance_job(job_id bigint, actor text) returns bigint[]
+language plpgsql as $$
+#variable_conflict use_variable
 declare
+  job wake.jobs;
+  node wake._pass_steps;
+  ending text;
   next_ids bigint[];
 begin
-  next_ids := array(select distinct next.id
-                    from unnest(job_ids) job (id), unnest(wake._advance_job(job.id, actor)) next (id)
-                    where next.id is not null);
-  perform wake._stop_children(job_ids, actor);
+  select * into job from wake.jobs j where j.id = job_id for no key update skip locked;
+  if not found and exists (select from wake.jobs j where j.id = job_id) then
+    return null;
+  end if;
+  select * into node from wake._pass_steps s
+  where s.job_id = job_id and s.pass_id = (select max(latest.pass_id) from wake._pass_steps latest
+                                           where latest.job_id = job_id)
+  for update skip locked;
+  if not found and exists (select from wake._pass_steps s where s.job_id = job_id) then
+    return null;
+  end if;
+  with taken as (delete from wake._flow_work w where w.job_id = job_id returning w.ending)
+  select max(taken.ending) into ending from taken;
+
+  if job._phase = 'spawned' then
+    ending := wake._advance_parent(job, actor);
+    select * into job from wake.jobs j where j.id = job_id;
+  elsif job.id is null then
+    update wake._progress p set to_do = 'stop' where p.job_id = job_id;
+    delete from wake._signals s where s.job_id = job_id;
+  end if;
+  next_ids := wake._advance_in_pass(job_id, job, node, ending, actor);
+  if job._is_long or job.id is null then
+    perform wake._stop_children(job_id, actor);
+  end if;
   return next_ids;
+end
+$$;
+
+create or replace function wake._advance_all(job_ids bigint[], actor text) returns bigint[]
+language plpgsql set lock_timeout = '100ms' as $$
+begin
+  return array(select distinct next.id from unnest(job_ids) job (id), unnest(wake._advance_job(job.id, actor)) next (id)
+               where next.id is not null);
 exception when others or assert_failure then
   if sqlstate = '55P03' and cardinality(job_ids) = 1 then
     return null;  -- a lock is no fault of the job's

@@ -95,7 +95,10 @@ begin
   with ended as (
     update wake._progress p
     set outcome = case when is_done then ending end, checkpoint = case when not is_done then p.checkpoint end,
-        snoozes = 0, snoozed_since = null, deadline = null, to_do = case when p.awaits_children then 'stop' end
+        snoozes = 0, snoozed_since = null, deadline = null,
+        to_do = (select 'stop' from wake._pass_steps s
+                 where s.parent_id = job.id and s.spawned_in = p.spawned_in and s.outcome is null
+                   and p.awaits_children limit 1)
     where p.job_id = job.id and p.slot = job._occurrence and p.outcome is null
     returning p.to_do)
   insert into wake._flow_work (job_id) select job.id from ended where to_do is not null;

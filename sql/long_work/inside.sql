@@ -3,7 +3,7 @@
 
 -- Any session can set wake.run_id. So this is all NULL unless that run is live, and the caller may act as its owner.
 create or replace function wake._current_run() returns wake._leases
-language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
   named bigint := substring(current_setting('wake.run_id', true) from '^[0-9]{1,18}$');
 begin
@@ -112,7 +112,7 @@ $$;
 comment on function wake.set_result is 'In a SQL job: the result of its occurrence, if that succeeds.';
 
 create or replace function wake.last_checkpoint() returns jsonb
-language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
   lease wake._leases := wake._current_run();
 begin

@@ -34,9 +34,10 @@ begin
   return wake._result_of(run);
 end
 $$;
+call wake._pin_plans('_latest_result');
 
 create or replace function wake.result(job text) returns jsonb
-language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+language plpgsql stable set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
   wanted bigint := wake._job_id(job);
   node wake._pass_steps := wake._pass_step(wanted);
@@ -76,6 +77,7 @@ begin
   return query select * from wake._pass_steps s where s.parent_id = parent and s.spawned_in = run_id order by s.job_id;
 end
 $$;
+call wake._pin_plans('_latest_children');
 
 -- It is inlined, so a result that could not be kept raises only if the query reads that column.
 create or replace function wake.children(job text default null)

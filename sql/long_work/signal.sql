@@ -72,12 +72,16 @@ begin
   insert into wake._signals values (gate.id, slot, result, wake._clip(error))
   on conflict on constraint _signals_pkey do update set slot = excluded.slot, result = excluded.result,
                                                         error = excluded.error;
-  gate._is_long := true;
-  gate._retry_at := case when gate._retry_at is not null then least(gate._retry_at, wake.now()) end;
-  perform wake._update_job(gate), wake._wake_runners(), wake._user_event(gate, 'signalled', concat(
+  perform wake._user_event(gate, 'signalled', concat(
     case when error is null then 'approved' else 'rejected with ' || wake._first_line(error) end,
     ', for ' || wake._utc(slot)));
+
+  gate._is_long := true;
+  gate._retry_at := case when gate._retry_at is not null then least(gate._retry_at, wake.now()) end;
   perform wake._served(gate);
+  if exists (select from wake._signals s where s.job_id = gate.id) then
+    perform wake._update_job(gate);  -- a later scan takes the signal
+  end if;
   return true;
 end
 $$;
@@ -90,7 +94,7 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   job_id bigint := wake._job_id(job);
 begin
-  update wake.jobs j set enabled = enabled where j.id = job_id;  -- so that the triggers decide who may
+  perform from wake.jobs j where j.id = job_id for no key update;  -- as the caller, who needs the right to update it
   return found and wake._signal(job_id, result, error, scheduled_for);
 end
 $$;

@@ -46,7 +46,7 @@ BUGS = {
     "a key holds nothing": ("_is_held", "job.dedupe_key is not null", "false"),
     "a cancelled run is no failure": ("_ended_as", "in ('failed', 'cancelled')", "= 'failed'"),
     "a parent overlooks a failed child": ("_childrens_failure", "failed.children > 0", "false"),
-    "a cancel leaves the children": ("_end_progress", "when p.awaits_children", "when false"),
+    "a cancel leaves the children": ("_end_progress", "and p.awaits_children", "and false"),
     "a skipped one-off stays skipped": ("_reopen_followers", "s.outcome = 'skipped'", "false"),
 }
 

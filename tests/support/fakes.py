@@ -30,7 +30,7 @@ class FakeStore:
     def close(self):
         pass
 
-    def watch(self, on_change):
+    def watch(self, on_change, is_the_loop=False):
         self._watchers.append(on_change)
 
     def notify(self):

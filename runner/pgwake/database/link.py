@@ -67,10 +67,13 @@ class Link:
     def on_notice(self, callback: Callable[[Diagnostic], None]) -> None:
         self._conn.add_notice_handler(callback)
 
-    def on_news(self, callback: Callable[[], None]) -> None:
-        """Call back on a NOTIFY, and when the connection is lost. Between queries, this needs `watch`."""
-        self._on_news = callback
-        self._conn.add_notify_handler(lambda _: callback())
+    def on_news(self, callback: Callable[[bool], None]) -> None:
+        """Call back on a NOTIFY, and when the connection is lost. Between queries, this needs `watch`.
+
+        The callback is told whether the query under way has sent that NOTIFY itself.
+        """
+        self._on_news = lambda: callback(False)
+        self._conn.add_notify_handler(lambda notify: callback(notify.pid == self.info.backend_pid))
 
     def watch(self) -> None:
         """Read the socket until the next query. psycopg's own `notifies()` would need a connection to itself."""

@@ -25,7 +25,7 @@ async def shares_sessions(parameters: Parameters) -> bool:
     heard = asyncio.Event()
     with contextlib.closing(await Link.open(parameters)) as listener:
         await listener.query(listen)
-        listener.on_news(heard.set)
+        listener.on_news(lambda _: heard.set())
         listener.watch()
         with contextlib.closing(await Link.open(parameters)) as notifier:
             await notifier.query(notify)

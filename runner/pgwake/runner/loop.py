@@ -87,7 +87,7 @@ class Loop:
                 self.runs.add(await self._store.scan_for_deliveries(self._served_kinds()), sent, need_workers=False)
 
     async def run(self) -> None:
-        self._store.watch(self._news.set)
+        self._store.watch(self._news.set, is_the_loop=True)
         working = asyncio.create_task(self._work())
         tasks = (working, asyncio.create_task(self.runs.tend()), asyncio.create_task(self._time_is_up.wait()))
         try:

@@ -97,7 +97,8 @@ class Store:
         self._parameters = parameters
         self._options = options
         self._log = log
-        self._watchers: list[Callable[[], None]] = []
+        self._watchers: list[tuple[Callable[[], None], bool]] = []
+        self._is_scanning = False
         self._owners_read: Values = {}
         self._hears_notify = not options.once
         self._encoding = "UTF8"
@@ -146,16 +147,20 @@ class Store:
     def hears_notify(self) -> bool:
         return self._hears_notify
 
-    def watch(self, on_change: Callable[[], None]) -> None:
-        self._watchers.append(on_change)
+    def watch(self, on_change: Callable[[], None], *, is_the_loop: bool = False) -> None:
+        """The loop need not hear of what its own scan has done, since it then asks how long to sleep."""
+        self._watchers.append((on_change, is_the_loop))
 
     async def scan(self, max_jobs: int, kinds: list[str]) -> Scan:
+        self._is_scanning = True
         try:
             rows, events = await self._scans.call(_SCAN, {**self._arguments, "max_jobs": max_jobs, "kinds": kinds})
         except Error as error:
             if self._options.all_databases and str(error).startswith(_OTHER_ENVIRONMENT):
                 raise listing.Skipped(str(error)) from None
             raise
+        finally:
+            self._is_scanning = False
         if len(rows) < max_jobs:  # with a backlog, the runner scans again as soon as it can, and needs no NOTIFY
             self._scans.watch()
         return self._as_scan(rows, events)
@@ -292,9 +297,10 @@ class Store:
         self._owners_read = {"after_id": highest_id, "since": asked_at}
         return list(owners)
 
-    def _on_change(self) -> None:
-        for watcher in self._watchers:
-            watcher()
+    def _on_change(self, is_own: bool) -> None:
+        for watcher, is_the_loop in self._watchers:
+            if not (is_the_loop and is_own and self._is_scanning):  # the benchmark "continuations" needs this
+                watcher()
 
     def _texts(self, texts: list[str | None], shorten: Callable[[str], str] = clip) -> list[str | None] | None:
         """An array with no text in it goes as NULL, which is faster."""

@@ -293,6 +293,8 @@ class FlowWalk:
         followers = [other for other in self.model.jobs if other.follows(job) or other.follows_in_pass(job)]
         if job.request or job.spawner or job.sits_out == "new" or not all(follower.outcome for follower in followers):
             return
+        if any(follower.signal for follower in followers):  # the requeue discards it for good
+            return
         self.note(f"{label(job)} is requeued, and that is withdrawn")
         with contextlib.suppress(InvalidParameterValue, ObjectNotInPrerequisiteState):
             self.db.execute("select wake.requeue(%s)", job.id)
