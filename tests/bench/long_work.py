@@ -55,9 +55,11 @@ def signal_latency(bench, times=200):
     def measure():
         rng, delays = random.Random(1), []
         with bench.database() as db, bench.pgwake(db, *HANDLERS, every=1) as worker:
-            for _ in range(times + 20):
-                gate = db.value("select wake.enqueue(kind => 'wake.gate', timeout => '1 hour')")
+            gates = [db.value("select wake.enqueue(kind => 'wake.gate', timeout => '1h')") for _ in range(times + 20)]
+            for gate in gates:
                 db.execute("select wake.enqueue(kind => 'noop', after => %s)", [str(gate)])
+            time.sleep(1)  # they open
+            for gate in gates:
                 time.sleep(rng.uniform(0.03, 0.05))
                 began = time.time()
                 db.execute("select wake.signal(%s::bigint)", gate)
