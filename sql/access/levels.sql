@@ -84,7 +84,7 @@ begin
   select string_agg(oid::regprocedure::text, ', ') into routines
   from pg_proc
   where pronamespace = 'wake'::regnamespace and pg_has_role(proowner, 'usage') and (
-    provolatile <> 'v' or proname = 'now'
+    provolatile <> 'v' or proname in ('now', 'require')
     or (rank >= 2 and proname in ('schedule', 'enqueue', 'unschedule', 'pause', 'resume', 'requeue', 'cancel',
                                   'retry', 'dismiss', 'backfill', '_requeue_recovery', '_keep_failed_slot',
                                   '_start_backfill', '_waiting_with_key', '_hold_key', '_enqueue_again',
@@ -93,7 +93,11 @@ begin
                                   '_succeed', 'remember_no_transaction', 'work', '_work_claim', '_work_check_alerts',
                                   '_work_hold', '_work_release', '_work_on', '_execute', '_restore_session',
                                   '_work_wait', 'snooze', 'give_up', 'skip_run', 'continue_from', 'set_result',
-                                  'spawn', '_adopt_child', 'signal', '_signal'))
+                                  'spawn', '_adopt_child', 'signal', '_signal', 'in_batches', '_in_batches',
+                                  '_run_batch', '_take_batch', '_open_walk', '_lock_walk', '_apply_batch',
+                                  '_execute_under', '_ask_under', '_check_batch_command', '_batch_table',
+                                  '_planned_nodes', '_what_holds', '_finish_walk', '_finish_small_walk',
+                                  '_end_required', '_check_batch_job', '_fire_deferred_checks'))
     or (rank >= 3 and proname in ('scan', 'adopt', 'recover', 'finish_many', 'hand_back', 'heartbeat', 'renew',
                                   'next_scan_in', 'note_waiting', 'delay_retry', 'forbid_retry', 'note_logins',
                                   'hold_deliveries', 'check_alerts')));

@@ -82,7 +82,7 @@ begin
     from planned p
     where j.ctid = p.address
     returning p.place, p.run_id, j.id, j.name, j.kind, j.command, j.args, j._occurrence, wake._attempt(j) as attempt,
-      p.cause, j.timeout, j.owner, j.queue, j._key,
+      p.cause, j.timeout, j.owner, j.queue, j._key, wake._is_batch_job(j) as is_batch_job,
       case when wake._is_root(j) and p.run_id is not null then wake._begin_pass(j) end::text as began,
       case when j._is_long and p.run_id is not null
            then wake._take_up_progress(j, p.cause, p.given_slot is null, runner) end as checkpoint,
@@ -95,7 +95,8 @@ begin
     select run_id, id, _occurrence, started, expires, attempt, cause, _claim.runner, owner, name, timeout, queue,
            (queue = any(limited)) is true, case when kind = 'sql' then args end
     from claimed where run_id is not null)
-  select run_id, id, name, kind, command, args, _occurrence, attempt, cause, timeout, owner, _key, checkpoint
+  select run_id, id, name, kind, case when is_batch_job then wake._batch_command(command) else command end, args,
+         _occurrence, attempt, cause, timeout, owner, _key, checkpoint
   from claimed where run_id is not null order by place;
 
   get diagnostics runs = row_count;

@@ -27,7 +27,7 @@ begin
   if status = 'snoozed' then
     perform wake._check_duration(coalesce(give_up_after, '0'), 'give_up_after', '0');
     return jsonb_build_object('delay', date_part('epoch', delay), 'give_up_after', date_part('epoch', give_up_after));
-  elsif checkpoint is null then
+  elsif nullif(checkpoint, 'null') is null then
     perform wake._refuse('the checkpoint is NULL',
       'If the work is done, do not continue. If there is nothing to remember, give ''{}''.');
   end if;

@@ -8,13 +8,26 @@ begin
 end
 $$;
 
--- NULL if the queue has no limit.
-create or replace function wake._free_places(queue wake.queues) returns int
+-- How many of a queue's jobs may start now. NULL if it has no limit.
+-- If its hours or its rate allow none, they may from reopens_at on.
+create or replace function wake._room_in(queue wake.queues, moment timestamptz, out free int, out reopens_at timestamptz)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
-  return case when queue.paused then 0
-              else queue.max_running - (select count(*) from wake._leases l where l.queue = (_free_places.queue).name)
-         end;
+  if queue.open_during is not null then
+    reopens_at := wake._open_from(queue, moment);
+  end if;
+  if queue.paused or reopens_at > moment then
+    free := 0;
+    reopens_at := case when not queue.paused then reopens_at end;
+    return;
+  end if;
+  reopens_at := null;
+  if queue.max_starts is not null then
+    select * into free, reopens_at from wake._starts_left(queue, moment);
+  end if;
+  if queue.max_running is not null then
+    free := least(free, queue.max_running - (select count(*) from wake._leases l where l.queue = (_room_in.queue).name));
+  end if;
 end
 $$;
 
@@ -37,10 +50,10 @@ end
 $$;
 
 -- The routes from which a runner may take jobs now, and the queues among them that have a limit.
--- A full or paused queue has no routes, so its jobs are never read. While the scheduler is paused, there are none.
--- known is a bookmark's list of the routes on which jobs wait.
+-- A queue that has no room has no routes, so its jobs are never read. While the scheduler is paused, there are none.
+-- known lists the routes on which jobs wait, if the caller knows them.
 create or replace function wake._open_routes(kinds text[], queues text[], moment timestamptz,
-  known wake._route[] default null, out routes wake._route[], out limited text[])
+  known wake._route[] default null, out routes wake._route[], out limited text[], out reopens_at timestamptz)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   is_paused boolean;
@@ -55,10 +68,11 @@ begin
   end if;
 
   for limits in
-    select q.name, wake._free_places(q) as free from wake.queues q
-    where q.name = any(array(select route.queue from unnest(routes) route)) and (q.paused or q.max_running is not null)
+    select q.name, room.* from wake.queues q, wake._room_in(q, moment) room
+    where q.name = any(array(select route.queue from unnest(routes) route)) and room.free is not null
   loop
     if limits.free <= 0 then
+      reopens_at := least(reopens_at, limits.reopens_at);
       routes := array(
         select route from unnest(routes) route where route.queue <> limits.name
         union all
@@ -92,7 +106,8 @@ begin
     rooms as materialized (
       select q.name, room.free, wake._reserved_places(q.name, kinds, greatest(room.free, 0), moment) as reserved
       from wake.queues q,
-      lateral (select case when q.name = any(closed) then 0 else wake._free_places(q) end offset 0) room (free)
+      lateral (select case when q.name = any(closed) then 0 else (wake._room_in(q, moment)).free end offset 0)
+        room (free)
       where q.name = any(limited) and q.name in (select queue from candidates))
     select c.id from candidates c left join rooms on rooms.name = c.queue
     where not c.needs_a_place

@@ -18,17 +18,28 @@ begin
 end
 $$;
 
--- The misfire_grace of a slot that has waited behind a backfill, or behind work that was tried again, plus that wait.
-create or replace function wake._longer_grace(job wake.jobs) returns interval
+-- The misfire_grace of a slot that is late. The time for which it has waited behind a backfill, or behind work that
+-- was tried again, is added to that. So is the time for which its queue was closed.
+create or replace function wake._longer_grace(job wake.jobs, moment timestamptz) returns interval
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-  free_since timestamptz := greatest(
-    (select finished_at from wake.history where job_id between job.id and job.id order by job_id desc, id desc limit 1),
-    (select max(s.finished_at) from wake._pass_steps s where s.pass_id = (wake._pass_of(job.id)).id and s.pass_id <> 0),
-    (select b.ended_at from wake._backfills b where b.job_id = job.id), nullif(job.last_succeeded_at, 'infinity'),
-    wake._slot_start(job));
+  start constant timestamptz := wake._slot_start(job);
+  queue wake.queues := (select q from wake.queues q where q.name = job.queue);
+  grace interval := job.misfire_grace;
 begin
-  return wake._elapsed(job.misfire_grace) + (nullif(free_since, 'infinity') - wake._slot_start(job));
+  if queue.open_during is not null then
+    grace := moment - wake._open_for(queue, wake._elapsed(grace), moment, start);
+  end if;
+  if job._cause in ('backfill', 'retry') then
+    grace := wake._elapsed(grace) + (nullif(greatest(
+      (select finished_at from wake.history where job_id between job.id and job.id
+       order by job_id desc, id desc limit 1),
+      (select max(s.finished_at) from wake._pass_steps s
+       where s.pass_id = (wake._pass_of(job.id)).id and s.pass_id <> 0),
+      (select b.ended_at from wake._backfills b where b.job_id = job.id), nullif(job.last_succeeded_at, 'infinity'),
+      start), 'infinity') - start);
+  end if;
+  return grace;
 end
 $$;
 
@@ -37,8 +48,8 @@ create or replace function wake._slot_that_is_due(job wake.jobs, moment timestam
 language sql stable
 return case when job._schedule_error is null and isfinite(job.next_due_at) and wake._slot_start(job) <= moment
             then row(wake._timing_of(job), job.next_due_at, job.misfire,
-                     case when job.misfire = 'skip' and job._cause in ('backfill', 'retry') then wake._longer_grace(job)
-                          else job.misfire_grace end)::wake._due_slot end;
+                     case when job.misfire = 'skip' and moment - job.next_due_at > job.misfire_grace
+                          then wake._longer_grace(job, moment) else job.misfire_grace end)::wake._due_slot end;
 
 -- What a claim does with a slot that is due. It serves that slot, a later one, or none: a blackout may have come to
 -- cover it, or misfire may skip it. missed has the slots that misfire skips. If the run stands for several slots,

@@ -95,6 +95,7 @@ begin
   insert into wake._flow_work (job_id) select unnest(flow_ids);  -- the next scan clears up after them
   delete from wake._no_transaction where job_id = any(job_ids);
   delete from wake._unfinished where job_id = any(job_ids);
+  delete from wake._finished_walks where job_id = any(job_ids);
   perform wake._release_kept_runs(job_ids);
 end
 $$;

@@ -163,6 +163,26 @@ begin
 end
 $$;
 
+-- The routes that lead to one job alone. While it waits for its children, they lead to the first 100 of those instead.
+create or replace function wake._routes_to(job_id bigint, kinds text[]) returns wake._route[]
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  job wake.jobs := (select j from wake.jobs j where j.id = job_id);
+  run_id bigint := (wake._progress_of(job)).spawned_in;
+begin
+  return array(
+    select row(job.kind, job.queue, lane.priority, job.id, lane.since, lane.since, job.id)::wake._route
+    from (values (null, job.execute_at), (job.priority, wake._due_at(job))) lane (priority, since)
+    where lane.since is not null and job.status = 'pending'
+      and wake._is_for_scan_of(kinds, null, job.kind, job.queue)
+    union all
+    select route from (select s.job_id from wake._pass_steps s
+                       where s.parent_id = job.id and s.spawned_in = run_id and s.outcome is null
+                         and job._phase = 'spawned' order by s.outcome, s.job_id limit 100) child,
+                      unnest(wake._routes_to(child.job_id, kinds)) route);
+end
+$$;
+
 -- Whether a sweep that began at due_by still takes continuations and children. One with no limits of its own does so
 -- for five minutes.
 create or replace function wake._follows_long_work(moment timestamptz, due_by timestamptz, has_limits boolean)
@@ -180,7 +200,8 @@ declare
   job wake.jobs := (select j from wake.jobs j where j.id = job_id);
   cause text := wake._next_cause(job, moment);
 begin
-  return case when job._phase = 'continued' or (job._phase is null and (wake._pass_step(job.id)).parent_id is not null)
+  return case when job._phase = 'continued'
+                   or ((job._phase <> 'requeued') is not true and (wake._pass_step(job.id)).parent_id is not null)
                 then wake._follows_long_work(moment, due_by, has_limits)
               when cause = 'after' then job.created_at <= due_by
               when cause = 'backfill' then (select b.asked_at <= due_by from wake._backfills b where b.job_id = job.id)

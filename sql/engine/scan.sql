@@ -62,7 +62,7 @@ $$;
 -- Callers give runner the default collation. All text in the scan would otherwise get "C", and miss its indexes.
 create or replace function wake._scan(runner text, max_jobs int, kinds text[], queues text[], lease interval,
   environment text, due_by timestamptz, poll interval, trusted_owners name[], only_owner text,
-  has_limits boolean)
+  has_limits boolean, only_job bigint)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
                attempt int, cause text, timeout interval, owner name, idempotency_key text, checkpoint jsonb)
 language plpgsql as $$
@@ -130,7 +130,8 @@ begin
   end if;
 
   -- One round is enough, unless a job moves on without a run, finds its queue full, is refused, or is set aside.
-  lanes := wake._open_routes(kinds, queues, moment, mark.routes);
+  lanes := wake._open_routes(kinds, queues, moment,
+                             case when only_job is null then mark.routes else wake._routes_to(only_job, kinds) end);
   routes := lanes.routes;
   for round in 1..100 loop
     exit when wanted = 0 or without_a_run >= 1000 or coalesce(cardinality(routes), 0) = 0;
@@ -196,6 +197,9 @@ begin
           end if;
         end loop;
       end if;
+      if lanes.limited is not null then
+        perform wake._note_starts(job_ids, lanes.limited);
+      end if;
     exception when others or assert_failure then
       if job_ids is null or claimed > 0 then
         raise;  -- no job is to blame, or rows were returned that cannot be taken back
@@ -210,7 +214,8 @@ begin
       perform wake._end_unrecorded(parent_run, 'succeeded', null, runner) from unnest(parent_runs) parent_run;
       parent_runs := null;
       moment := wake.now();  -- so that this scan can hand out their children
-      lanes := wake._open_routes(kinds, queues, moment);
+      lanes := wake._open_routes(kinds, queues, moment,
+                                 case when only_job is not null then wake._routes_to(only_job, kinds) end);
       routes := lanes.routes;
     end if;
     wanted := wanted - claimed;
@@ -222,7 +227,7 @@ begin
     perform wake._end_batch(refused, null, runner, wait => false);
   end if;
 
-  if chores.note_scan then
+  if chores.note_scan and only_job is null then  -- or other jobs would seem to have a runner
     perform wake._note_scan(runner_key, runner, kinds, queues, only_owner, poll, trusted_owners, moment);
   end if;
   if mark.made_at is null then  -- pruning reads its indexes from the front, so it waits for a bookmark to expire
@@ -255,7 +260,7 @@ $$;
 create or replace function wake.scan(runner text, max_jobs int default 10, kinds text[] default null,
   queues text[] default null, lease interval default '30 seconds', environment text default null,
   due_by timestamptz default null, poll interval default null, trusted_owners name[] default null,
-  has_limits boolean default false)
+  has_limits boolean default false, only_job bigint default null)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
                attempt int, cause text, timeout interval, owner name, idempotency_key text, checkpoint jsonb)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
@@ -266,7 +271,7 @@ begin
   end if;
   return query
   select * from wake._scan(runner collate "default", max_jobs, array_remove(kinds, 'wake.gate'), queues, lease,
-                           environment, due_by, poll, trusted_owners, null, has_limits);
+                           environment, due_by, poll, trusted_owners, null, has_limits, only_job);
 end
 $$;
 comment on function wake.scan is

@@ -7,7 +7,8 @@ declare
   moment timestamptz := wake.now();
   horizon timestamptz := moment + longest;
   mark wake._bookmark := wake._open_bookmark(kinds, queues, moment);
-  routes wake._route[] := (wake._open_routes(kinds, queues, moment, mark.routes)).routes || wake._gate_routes();
+  lanes record := wake._open_routes(kinds, queues, moment, mark.routes);
+  routes wake._route[] := lanes.routes || wake._gate_routes();
   for_runs timestamptz;
   soonest timestamptz;
 begin
@@ -29,7 +30,7 @@ begin
   end if;
 
   select least(
-    horizon, for_runs,
+    horizon, for_runs, lanes.reopens_at,
     (select min(since) from wake._front(routes, moment, horizon, null, 1)),
     (select moment from wake._jobs_to_advance where (aside_until > moment) is not true order by job_id limit 1),
     (select moment from wake._unscheduled where (aside_until > moment) is not true order by created_at, id limit 1),

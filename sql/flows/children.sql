@@ -119,8 +119,8 @@ begin
               wake._wake_runners();
       return null;
     end if;
-    perform wake._write_job(wake._joined_by_request(job));
   end if;
+  perform wake._write_job(wake._joined_by_request(job));
 
   result.job_id := job.id;
   result.job_address := (select ctid from wake.jobs where id = job.id);

@@ -26,6 +26,17 @@ create or replace function wake._is_in_long_work(job wake.jobs) returns boolean
 language sql stable
 return case when job._is_long then (wake._progress_of(job)).job_id is not null else false end;
 
+-- Whether a manual job has long work that was cancelled or given up. Only wake.retry goes on with it.
+create or replace function wake._has_stopped_manual_work(job wake.jobs) returns boolean
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return (job.schedule = '@manual' and job._phase is null) is true
+     and exists (select from wake._progress p
+                 where p.job_id = job.id and p.slot = wake._unfinished_slot(job) and p.outcome is null
+                   and (p.checkpoint is not null or p.awaits_children));
+end
+$$;
+
 -- Whether a retry at this time would be too late to be worth making, because the job's next slot has come by then.
 -- A backfill gets all its retries, and so does long work.
 create or replace function wake._slot_overtakes(job wake.jobs, retry_at timestamptz) returns boolean

@@ -85,7 +85,9 @@ begin
     end if;
     kept := wake._kept_slot(job);
   end if;
-  if wake._is_in_long_work(job) and (kept is not null or (wake._progress_of(job)).checkpoint is not null) then
+  if wake._walks_once(job) then
+    null;  -- it always goes on from where it was
+  elsif wake._is_in_long_work(job) and (kept is not null or (wake._progress_of(job)).checkpoint is not null) then
     raise notice 'job % goes on with the slot at %, which it has not finished', wake._label(job),
       wake._utc(job._occurrence)
       using hint = format('To start afresh instead, first select wake.cancel(%s), wake.dismiss(%1$s);', job.id);
@@ -144,7 +146,7 @@ return case when (wake._requested_for(job) <= case when job._phase is distinct f
                                                    when job._cause <> 'backfill' then job._retry_at end) is not true
             then wake._requested_for(job) end;
 
--- The job whose long work has succeeded. A request that has come meanwhile has joined that work, and is spent.
+-- The job whose long work has ended. A request that has come meanwhile has joined that work, and is spent.
 create or replace function wake._joined_by_request(job wake.jobs) returns wake.jobs
 language sql stable
 return case when job.execute_at <= wake.now() then wake._without_request(job) else job end;

@@ -111,7 +111,8 @@ begin
     new := wake._edited_under_request(new, old);
   end if;
   if new.last_error is null and old.last_error is not null then
-    perform wake._user_event(new, 'dismissed', wake._first_line(old.last_error)), wake._accept_failures(new.id);
+    perform wake._user_event(new, 'dismissed', wake._first_line(old.last_error));
+    perform wake._accept_failures(new.id) where not wake._walks_once(new);
   end if;
 
   if new.status <> old.status then
@@ -132,6 +133,9 @@ begin
   end if;
   if new.dedupe_key is not null then
     perform wake._check_key(new, old);
+  end if;
+  if wake._walks_once(old) then
+    perform wake._check_walk_is_not_repeated(new, old);
   end if;
 
   if new.updated_at = old.updated_at then
@@ -185,6 +189,9 @@ begin
   update wake.history set _kept_for = null where _kept_for = old.id;
   delete from wake._no_transaction where job_id = old.id;
   delete from wake._unfinished where job_id = old.id;
+  if wake._is_batch_job(old) then
+    delete from wake._finished_walks where job_id = old.id;
+  end if;
   if old._is_long or old._run_id is not null then
     insert into wake._flow_work (job_id) values (old.id);  -- to clear up its progress, and stop its children
   end if;
@@ -219,7 +226,7 @@ $$;
 create or replace function wake._trigger_names() returns name[]
 language sql immutable
 return '{a_guard_owner,a_guard_new_owner,b_cancel_in_flow,b_pending_again,c_insert,c_update,c_delete,d_new_work,
-         e_flow,e_rename,f_link,f_calendars,g_bookmark,g_bookmark_new}'::name[];
+         e_flow,e_rename,f_link,f_calendars,g_bookmark,g_bookmark_new,h_batches}'::name[];
 
 create or replace trigger a_guard_owner before update or delete on wake.jobs
 for each row when (wake._by_a_user()) execute function wake._guard_owner();

@@ -13,7 +13,7 @@ return (select '^(' || string_agg(left(option, place - 1) || '(.?' || substr(opt
 create or replace function wake._check_option_names(job wake.jobs) returns void
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-  options text[] := case job.kind when 'sql' then '{transaction,session}'
+  options text[] := case job.kind when 'sql' then '{transaction,session,in_batches}'
                                   when 'http' then '{method,headers,body,result}'
                                   else '{env,cwd,shell,stdin,user,result}' end::text[];
 begin
@@ -64,6 +64,10 @@ begin
     if job.kind in ('sql', 'shell', 'http') then
       perform wake._check_option_names(job);
     end if;
+  end if;
+  if wake._is_batch_job(job)
+     and (job.kind, job.command, job.args) is distinct from (old.kind, old.command, old.args) then
+    perform wake._batch_plan_of(job.command, job.args);
   end if;
   if job.kind = 'http' and job.args ->> 'result' is not null and job.command ~ E'^\\s*env:'
      and (job.kind, job.command, job.args) is distinct from (old.kind, old.command, old.args) then

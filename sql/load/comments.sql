@@ -54,6 +54,10 @@ begin
       ('queues', 'name', 'As in wake.jobs.queue.'),
       ('queues', 'max_running', 'How many of its jobs may run at once, on all runners together. NULL is no limit.'),
       ('queues', 'paused', 'While true, none of its jobs starts.'),
+      ('queues', 'max_starts', 'How many of its runs may start in any stretch of starts_per. NULL is no limit.'),
+      ('queues', 'starts_per', 'The length of the stretch to which max_starts applies.'),
+      ('queues', 'open_during', 'A cron line. Its runs start only in the minutes that this names. NULL is always.'),
+      ('queues', 'timezone', 'The zone in which open_during is read.'),
 
       ('runs', '', 'A row for each attempt, live or ended. Runs outlive their job.'),
       ('history', '', 'The runs that have ended. wake.runs adds the live ones.'),
@@ -110,6 +114,8 @@ begin
        'Up to ten runs, the newest last: a tick for a success, a cross for a failure, a dash if cancelled or skipped, '
        'z for a snooze, and > for a continuation.'),
       ('job_status', 'usual_duration', 'The median of the successes among those runs.'),
+      ('job_status', 'progress', 'From 0 to 1, for a batch job or an index build.'),
+      ('job_status', 'eta', 'When a batch job will be done, at its recent speed.'),
 
       ('problems', '', 'What keeps jobs from running as they should. Empty when all is well. It needs no runner.'),
       ('problems', 'job_id', 'The job''s id. NULL when the row is not about one job.'),

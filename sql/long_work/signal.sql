@@ -25,7 +25,9 @@ begin
     perform wake._refuse_signal(gate, format('it is for %s', wake._exact_time(slot)),
       format('Its latest slot is %s. Give that one, if it is the one that you mean.', wake._exact_time(own_slot)));
   elsif has_signal or is_open or not wake._recurs(gate) then
-    return not has_signal and not wake._is_finished(gate.status);
+    -- A pause keeps scans from timing it out.
+    return not has_signal and not wake._is_finished(gate.status)
+       and ((wake._progress_of(gate)).snoozed_since + wake._elapsed(gate.timeout) <= wake.now()) is not true;
   elsif is_to_come and slot is null then
     perform wake._refuse_signal(gate, 'it is not open yet',
       format('To signal ahead for the pass that is under way, give scheduled_for => %L.', wake._exact_time(own_slot)));

@@ -67,6 +67,10 @@ begin
     perform wake._requeue_recovery(job_id);
   end if;
 
+  if requeued._is_long and wake._has_stopped_manual_work(requeued) then
+    raise notice 'job % starts afresh, and not where its last work stopped', wake._quote(job)
+      using hint = format('To go on with that work instead, withdraw this request, and select wake.retry(%s);', job_id);
+  end if;
   if wake._recurs(requeued) and num_nonnulls(command, args) > 0 then
     raise notice 'job % keeps its new % for all later runs too', wake._quote(job),
       concat_ws(' and ', case when command is not null then 'command' end, case when args is not null then 'args' end)
@@ -80,12 +84,13 @@ comment on function wake.requeue(text, text, jsonb) is
   'Runs a job now, ahead of all ordinary work, as it is or with a new command or args. It keeps a failed slot.';
 
 -- Whether a job's last attempt has failed, and nothing is about to try it again at once.
+-- A manual job's long work also counts if it was cancelled, since a requeue would start that afresh.
 create or replace function wake._can_be_retried(job wake.jobs) returns boolean
 language sql stable
 return (job.execute_at <= wake.now()) is not true and coalesce(job._phase, 'retrying') in ('retrying', 'in_pass')
    and (job.status = 'failed' or (job.status = 'pending' and job.last_error is not null
                                   and (job._phase = 'retrying' or wake._recurs(job))
-                                  and wake._keeps_failing(job.id, 0)));
+                                  and (wake._keeps_failing(job.id, 0) or wake._has_stopped_manual_work(job))));
 
 -- Whether nothing is left to try in a root's latest pass, while another of its backfill has failed.
 create or replace function wake._has_earlier_failed_pass(job wake.jobs) returns boolean
@@ -176,14 +181,15 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   job_id bigint := wake._job_id(job);
   job_ids bigint[] := case when (select wake._is_root(j) from wake.jobs j where j.id = job_id)
-                           then array(select * from wake._flow_members(job_id)) end;
+                           then array(select * from wake._flow_members(job_id)) end
+                      || array(select s.job_id from wake._latest_children(job) s where s.outcome = 'failed');
 begin
   update wake.jobs j set last_error = null
   where j.id = any(job_id || job_ids) and (j.id = job_id or j.last_error is not null);
 end
 $$;
 comment on function wake.dismiss(text) is
-  'Accepts a job''s failure, and for a root those of its steps. It is no longer failing, and a requeue is new work.';
+  'Accepts a job''s failure, and those of its steps or children. It is no longer failing, and a requeue is new work.';
 
 create or replace function wake._start_backfill(job_id bigint, since timestamptz, until timestamptz) returns wake.jobs
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$

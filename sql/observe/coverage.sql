@@ -72,7 +72,8 @@ begin
   routes := wake._waiting_routes(case when found then runner.kinds else array[job.kind] end,
                                  case when found then runner.queues else array[job.queue] end);
   routes := array(select route from unnest(routes) route where route.queue = job.queue
-                  or not exists (select from wake.queues q where q.name = route.queue and wake._free_places(q) <= 0));
+                  or not exists (select from wake.queues q
+                                 where q.name = route.queue and (wake._room_in(q, moment)).free <= 0));
   return (select coalesce(min(ready.ordinality - 1) filter (where ready.id = job.id), count(*))
           from wake._ready(routes, moment, moment, null, 1000) with ordinality ready);
 end

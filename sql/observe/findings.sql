@@ -204,6 +204,13 @@ begin
                                case when route.in_server then route.owner end)) as patience
     from (select kind, queue, owner, in_server, sum(jobs) as jobs, min(waiting_since) as waiting_since
           from alike group by 1, 2, 3, 4) route),
+  -- In a queue with opening hours, only the time for which it has been open counts as waiting.
+  kept_waiting as materialized (
+    select r.*, case when q.open_during is null or wake._open_from(q, moment) = 'infinity' then moment
+                     when not wake._is_closed(q, moment)
+                       then wake._open_for(q, greatest(r.patience, '1 minute'), moment, r.waiting_since) end as due_by
+    from routes r left join wake.queues q on q.name = r.queue
+    where r.waiting_since <= moment - r.patience and q.paused is not true),
   -- Queues that no live runner names are all alike, so they share one look for obstacles.
   hindered as materialized (
     select kind, unnest(queues) as queue, owner, in_server
@@ -219,14 +226,13 @@ begin
      limit greatest(most_listed, 10000))
     union all
     -- Counting stops early, since a huge backlog is just when the metrics must answer.
-    (select 'overdue', w.id from waiting w join routes r using (kind, queue, owner, in_server)
-    where exists (select from routes where waiting_since <= moment - patience)
+    (select 'overdue', w.id from waiting w join kept_waiting r using (kind, queue, owner, in_server)
+    where exists (select from kept_waiting where waiting_since <= due_by) and w.start < r.due_by
       and not exists (select from wake.settings where paused)
       and w.start < moment - interval '1 minute' and w.start < moment - r.patience and w._run_id is null
       and w.updated_at not between moment - r.patience and moment
       and (isfinite(w.next_due_at) or not wake._needs_a_time(w.job))
       and not wake._waits_for_steps(w.job) and (w.dedupe_key is null or wake._key_holder(w.job) is null)
-      and w.queue not in (select q.name from wake.queues q where q.paused)
     limit greatest(most_listed, 10000))
     union all
     select 'clock_jump', w.id from waiting w join schedules s using (schedule, timezone)

@@ -75,6 +75,8 @@ declare
   place wake._flow_jobs := (select n from wake._flow_jobs n where n.job_id = job.id);
   node wake._pass_steps := case when place.job_id is not null then wake._pass_step(job.id) end;
   queue wake.queues := (select q from wake.queues q where q.name = job.queue and not wake._is_delivery(job.id));
+  moment timestamptz := wake.now();
+  room record := wake._room_in(queue, moment);
 begin
   if not wake._is_linked(job) or (job.after is not null and place.job_id is null) then
     return 'it has not been linked to its parents';
@@ -93,13 +95,24 @@ begin
     return format('job %s, which has the same dedupe_key, has not ended', wake._label_of(wake._key_holder(job)));
   elsif queue.paused and job.kind <> 'wake.alert' then
     return format('its queue %s is paused', wake._quote(queue.name));
-  elsif wake._free_places(queue) <= 0 and job.kind not in ('wake.alert', 'wake.gate') then
+  elsif (room.free <= 0) is not true or job.kind in ('wake.alert', 'wake.gate') then
+    return null;
+  elsif room.reopens_at = 'infinity' then
+    return format('its queue %s never opens, since its open_during or timezone is not valid', wake._quote(queue.name));
+  elsif wake._is_closed(queue, moment) then
+    return format('its queue %s is closed until %s', wake._quote(queue.name),
+                  wake._when(room.reopens_at, queue.timezone, moment));
+  elsif room.reopens_at is not null then
+    return format('its queue %s has used its %s per %s, and has more at %s', wake._quote(queue.name),
+                  wake._counted(queue.max_starts, 'start', 'starts'),
+                  wake._span(moment, moment + wake._elapsed(queue.starts_per)),
+                  wake._when(room.reopens_at, queue.timezone, moment));
+  else
     return format('its queue %s is full, at max_running = %s, with %s', wake._quote(queue.name), queue.max_running, (
       select string_agg(format('run %s of job %s', l.run_id, coalesce(nullif(wake._quote(l.job_name), 'NULL'),
                                                                       l.job_id::text)), ', ' order by l.run_id)
       from (select * from wake._leases where _leases.queue = job.queue order by run_id limit 5) l));
   end if;
-  return null;
 end
 $$;
 

@@ -9,18 +9,16 @@ return case when wake._next_start(job) <= moment then null
             when job._phase = 'continued' then 'continuing'
             when job._phase = 'snoozed' then 'snoozed' end;
 
-create or replace function wake._counted(amount bigint, one text, several text) returns text
-language sql immutable
-return amount::text || ' ' || case when amount = 1 then one else several end;
-
 -- Where a job stands in its long work, as in "has snoozed 14 times since 02:00". NULL if its occurrence is not long.
 create or replace function wake._long_work_in_words(job wake.jobs, moment timestamptz) returns text
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   progress wake._progress := wake._progress_of(job);
 begin
-  if progress.job_id is null then
-    return null;
+  if wake._is_batch_job(job) then
+    return wake._walk_in_words(job, moment);
+  elsif progress.job_id is null then
+    return wake._index_build_in_words(job);
   elsif job.kind = 'wake.gate' then
     return case when exists (select from wake._signals s where s.job_id = job.id) then 'has had its signal'
                 else 'waits for a signal until ' || wake._when(progress.deadline, job.timezone, moment) end;
@@ -54,7 +52,9 @@ return concat(
          then ' It has had its signal, and takes that when it opens.'
        when exists (select from wake._progress p
                     where p.job_id = job.id and p.slot = wake._kept_slot(job) and p.checkpoint is not null)
-         then ' Trying it again goes on from its checkpoint.' end,
+         then concat(' It ' || wake._walk_in_words(job, moment) || '.', ' Trying it again goes on from its checkpoint.')
+  end,
+  case when wake._is_batch_job(job) then wake._why_lag_is_unseen(job) end,
   (select format(' It is a child of job %s.', wake._label_of(s.parent_id)) from wake._pass_steps s
    where s.job_id = job.id and s.pass_id = 0 and s.parent_id is not null));
 
@@ -76,6 +76,7 @@ create or replace function wake._may_be_blocked(job wake.jobs, moment timestampt
 language sql stable parallel safe
 return job._is_long and job._phase <> 'in_pass'
    and (job._phase = 'spawned' or (job.schedule is not null and wake._own_time(job) < moment - interval '1 minute')
+        or wake._is_batch_job(job)
         or (job.kind <> 'wake.gate' and job.created_at <= moment - interval '24 hours'));
 
 -- Why long work is the problem "blocked". Both are NULL if it is not.
@@ -84,11 +85,16 @@ language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   progress wake._progress := wake._progress_of(job);
   disabled_id bigint := case when job._phase = 'spawned' then wake._disabled_child(job) end;
+  walk wake._walk := case when wake._is_batch_job(job) then wake._walk_of(job) end;
   cancel constant text := format('select wake.cancel(%s);', job.id);
 begin
   if disabled_id is not null then
     detail := format('it cannot end, because its child, job %s, is disabled', disabled_id);
     hint := format('select wake.resume(%s);', disabled_id);
+  elsif walk.held_since <= moment - interval '1 hour'
+        and not exists (select from wake.queues q where q.name = job.queue and wake._is_closed(q, moment)) then
+    detail := format('it has made no progress for %s, because %s', wake._span(walk.held_since, moment), walk.held_by);
+    hint := format('select wake.pause(%s); -- if it is to wait; or else remove the cause', job.id);
   elsif progress.deadline is null and progress.snoozed_since <= moment - interval '24 hours' then
     detail := format('it has snoozed for %s with no deadline', wake._span(progress.snoozed_since, moment));
     hint := cancel || ' -- or give wake.snooze a give_up_after';

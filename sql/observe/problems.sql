@@ -156,8 +156,12 @@ begin
     hint := wake._how_to_try_again(job);
   elsif problem = 'overdue' and wake._hold_up(job) is not null then
     detail := format('it has waited for %s, because %s', wake._span(wake._next_start(job), moment), wake._hold_up(job));
-    hint := format('update wake.queues set max_running = max_running + 1 '
-                   'where name = (select queue from wake.jobs where id = %s); -- or let it wait', job.id);
+    hint := format('update wake.queues set %s where name = (select queue from wake.jobs where id = %s); '
+                   '-- or let it wait',
+                   (select case when room.reopens_at = 'infinity' then 'open_during = null, timezone = default'
+                                when room.reopens_at is not null then 'max_starts = max_starts + 1'
+                                else 'max_running = max_running + 1' end
+                    from wake.queues q, wake._room_in(q, moment) room where q.name = job.queue), job.id);
   elsif problem = 'overdue' then
     holder := (select wake._holder(j.xmax) from wake.jobs j where j.id = job.id);
     detail := format('it has waited for %s, because %s', wake._span(wake._next_start(job), moment),

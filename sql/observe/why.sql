@@ -149,6 +149,9 @@ begin
     return format('%s is finished: it was skipped, and so ended cancelled.%s A requeue of a job upstream reopens it. '
                   'To see those: select * from wake.flow(%s);', subject,
                   wake._last_night(j.id, j.timezone, true, moment), j.id);
+  elsif j.status = 'succeeded' and wake._result_of_walk(j) is not null then
+    return format('%s is finished: it succeeded at %s, with the result %s.', subject,
+                  wake._when(coalesce(j.last_succeeded_at, j.updated_at), j.timezone, moment), wake._result_of_walk(j));
   elsif wake._is_finished(j.status) and not wake._is_stranded(j) and j._run_id is null then
     return format('%s is finished: it %s at %s%s.%s To run it again: select wake.requeue(%s);', subject,
       case when j.status = 'cancelled' then 'was cancelled' else j.status end,

@@ -76,3 +76,7 @@ return case when status in ('cancelled', 'skipped') then '-' when status = 'snoo
               then case when status = 'succeeded' then '+' else 'x' end
             else convert_from(decode(case when status = 'succeeded' then 'e29c93' else 'e29c97' end, 'hex'), 'UTF8')
        end;
+
+create or replace function wake._counted(amount bigint, one text, several text) returns text
+language sql immutable
+return amount::text || ' ' || case when amount = 1 then one else several end;

@@ -32,7 +32,8 @@ $$;
 
 -- Claims one job at most. due_by is when the sweep began. Once stop_after has passed, the scan claims nothing.
 create or replace function wake._work_claim(wanted int, environment text, due_by timestamptz,
-  expect_every interval default null, stop_after interval default null, has_limits boolean default false)
+  expect_every interval default null, stop_after interval default null, has_limits boolean default false,
+  only_job bigint default null)
 returns table (run_id bigint, job text, command text, scheduled_for text)
 language plpgsql security definer set search_path = pg_catalog, pg_temp set datestyle = 'ISO' set timezone = 'UTC' as $$
 begin
@@ -43,7 +44,7 @@ begin
   from wake._scan(wake._work_name() collate "default",
                   case when wake.now() >= due_by + wake._elapsed(stop_after) then 0 else least(wanted, 1) end,
                   '{sql}', null, '30 seconds', environment, due_by, expect_every, null, session_user::text,
-                  has_limits) s;
+                  has_limits, only_job) s;
 end
 $$;
 

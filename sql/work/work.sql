@@ -72,7 +72,7 @@ $$;
 
 -- A procedure that commits cannot pin its search_path. So every type, function and operator here is qualified.
 create or replace procedure wake.work(max_jobs int default null, environment text default null,
-  expect_every interval default null, stop_after interval default null)
+  expect_every interval default null, stop_after interval default null, only_job bigint default null)
 language plpgsql as $$
 declare
   started pg_catalog.timestamptz := wake.now();
@@ -88,8 +88,10 @@ begin
   loop
     commit;
     set transaction isolation level read committed;
-    select * into run from wake._work_claim(wanted, environment, started, expect_every, stop_after, has_limits);
+    select * into run
+    from wake._work_claim(wanted, environment, started, expect_every, stop_after, has_limits, only_job);
     if not found then
+      exit when only_job is not null;
       -- The jobs are done, so check the caller's alerts. A check may enqueue a delivery for the next round.
       commit;
       set transaction isolation level read committed;

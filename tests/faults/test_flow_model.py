@@ -41,7 +41,7 @@ BUGS = {
     "a step runs though its parent was replaced": ("_decide_step", "wake._lost_parent(node)", "null"),
     "a step starts before its parents": ("_check_parents_have_ended", "open_ids <> '{}'", "false"),
     "a withdrawn request is a failure": ("_moved_on", "node.skip_reason is null and", "false and"),
-    "a limit has one place more": ("_free_places", "queue.max_running -", "queue.max_running + 1 -"),
+    "a limit has one place more": ("_room_in", "queue.max_running -", "queue.max_running + 1 -"),
     "passes overlap": ("_is_held", "wake._waits_for_steps(job) or", ""),
     "a key holds nothing": ("_is_held", "job.dedupe_key is not null", "false"),
     "a cancelled run is no failure": ("_ended_as", "in ('failed', 'cancelled')", "= 'failed'"),

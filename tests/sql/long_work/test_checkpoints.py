@@ -248,3 +248,24 @@ def test_a_deleted_job_leaves_no_progress_behind(db, clock, done, call):
     db.scan()
 
     assert db.rows("table wake._progress") == db.rows("table wake._endings") == []
+
+
+@pytest.mark.parametrize(("verb", "numbers"), [("retry", [1, 2]), ("requeue", [1, 1, 2])])
+def test_a_cancelled_manual_job_goes_on_after_a_retry_but_not_after_a_requeue(db, clock, call, done, verb, numbers):
+    job = db.insert(schedule="@manual", command=counting_to(2))
+    call("requeue", job)
+    turn(db)
+    call("cancel", job)
+    clock.advance("1 minute")
+    call(verb, job)
+    settle(db)
+
+    assert done() == numbers
+    assert any("starts afresh" in notice for notice in db.notices) == (verb == "requeue")
+
+
+def test_a_checkpoint_of_null_is_refused_since_it_looks_like_none(db):
+    job = db.insert(command="select wake.continue_from('null')", max_retries=0)
+    turn(db)
+
+    assert "the checkpoint is NULL" in job.last_error

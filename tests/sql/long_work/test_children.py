@@ -359,3 +359,34 @@ def test_a_child_reads_results_of_its_parents_pass(db, clock, done):
     settle(db)
 
     assert done() == [7]
+
+
+def test_a_requeue_that_joined_a_parent_does_not_undo_a_later_cancel_of_its_child(db, clock):
+    parent = db.insert(command="select wake.spawn('select 1', at => wake.now() + '1 hour')")
+    settle(db)
+    db.execute("select wake.requeue(%s)", parent.id)
+    db.execute("select wake.cancel(job_id) from wake.children(%s)", parent.id)
+
+    assert settle(db) == []
+    assert parent.status == "failed"
+
+
+def test_one_sweep_tries_a_parents_failed_child_again(db):
+    parent = db.insert(command="select wake.spawn('select from missing', max_retries => 0)")
+    db.execute("call wake.work()")
+    db.execute(f"create table missing (); select wake.retry({parent.id})")
+    db.execute("call wake.work()")
+
+    assert parent.status == "succeeded"
+
+
+def test_a_parent_that_gave_up_shows_that_at_a_glance_until_it_is_dismissed_with_its_children(db, clock):
+    parent = db.insert(schedule="@daily", command="select wake.spawn('select 1/0', max_retries => 0)")
+    db.execute("select wake.requeue(%s)", parent.id)
+    settle(db)
+    failing = "select count(*) from wake.problems where problem = 'failing'"
+
+    assert db.value("select last_runs from wake.job_status where job_id = %s", parent.id) == "✗"
+    assert db.value(failing) == 2
+    db.execute("select wake.dismiss(%s)", parent.id)
+    assert db.value(failing) == 0

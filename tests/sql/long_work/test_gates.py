@@ -248,3 +248,17 @@ def test_a_gate_that_a_users_trigger_refuses_stops_no_other(db, clock):
     db.scan()
 
     assert (state(fine), problems(db)) == ("waiting_for_signal", [("approve", "cannot_run")])
+
+
+def test_a_paused_gate_takes_no_signal_after_its_timeout(db, clock):
+    in_time, late = (db.insert(kind="wake.gate", command=None, timeout="1 hour") for _ in range(2))
+    db.scan()
+    db.execute("update wake.jobs set enabled = false")
+
+    clock.advance("59 minutes")
+    assert db.value("select wake.signal(%s)", in_time.id) is True
+    clock.advance("1 minute")
+    assert db.value("select wake.signal(%s)", late.id) is False
+    db.execute("update wake.jobs set enabled = true")
+    db.scan()
+    assert (in_time.status, late.status) == ("succeeded", "failed")

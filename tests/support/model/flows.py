@@ -212,8 +212,7 @@ class Flows:
         unended = [child for child in parent.children if not child.outcome]
         if parent.waits_for == "children" and not unended:
             has_failed = any(child.outcome in ("failed", "cancelled") for child in parent.children)
-            if not has_failed:
-                parent.children, parent.request = [], None
+            parent.children, parent.request = parent.children if has_failed else [], None
             self.close(parent, "failed" if has_failed else "succeeded")
             return True
         to_stop, parent.stops_children = unended * parent.stops_children, False
@@ -472,7 +471,7 @@ class Flows:
             self.serve(gate)
         if gate.recurs and gate.outcome == "skipped" and not gate.signal:
             raise Refused
-        if gate.outcome or gate.signal:
+        if gate.outcome or gate.signal or (gate.waits_for and gate.retry_at <= self.now):
             return False
         gate.signal = outcome
         if gate.waits_for:
