@@ -9,6 +9,7 @@ FOLDERS = ["cli", "client", "dev", "importing", "testing", "web"]
 INTERNAL_NAME = re.compile(r"\bwake\._\w+|(?<=\W)_[a-z]\w*")  # a routine, table or view; or a hidden column
 
 ALLOWED = {
+    "wake._awaited": "No view says whether the occurrence or the pass that was under way has ended, and how.",
     "wake._backfill_progress": "Only the prose of wake.why gives a backfill's counts.",
     "wake._backfills": "No view has a backfill's slots, or tells it from the one that replaced it.",
     "wake._backlogs": "wake.due lists every due job, and leaves out those that a pause or a limit holds back.",
@@ -25,6 +26,7 @@ ALLOWED = {
     "wake._may_have_state": "It spares wake.job_status most of a million jobs when the list is filtered by state.",
     "wake._recurs": "A step recurs if its root does, and no public column says so.",
     "wake._try_slot": "wake.next_slot raises for a zone that bypassed the triggers, which would fail the timeline.",
+    "wake._worker": "No view says whether wake.work can run a job.",
     "wake._yoyo_version": "Its comment is the only record of which version's functions are loaded.",
     "_flow": "No public column marks the root of a flow.",
     "_kept_for": "The index on the end of a run is partial, so a query must repeat its condition.",

@@ -49,23 +49,17 @@ def test_partitions_are_made_ahead_and_dropped_when_they_are_old(app, clock):
     assert app.column("select value from readings") == [2]
 
 
-def test_a_purge_commits_in_batches_and_passes_over_locked_rows(db, app, clock):
+def test_a_purge_commits_in_batches_each_night(app, clock):
     app.execute(*blocks("Batch purges"))
     app.execute("""
-        insert into sessions select n, '2027-01-04 08:59Z' from generate_series(1, 5101) n;
-        insert into sessions values (0, '2027-01-04 09:01Z');
-        create table batches (transaction xid8, size bigint);
-        create function note() returns trigger language plpgsql as
-          'begin insert into batches select pg_current_xact_id(), count(*) from gone; return null; end';
-        create trigger note after delete on sessions referencing old table as gone execute function note()""")
-    clock.set("2027-01-04 09:00Z")
+        insert into sessions select n, '2027-01-05 02:59Z' from generate_series(1, 69) n;
+        insert into sessions values (0, '2027-01-05 03:01Z')""")
 
-    with db.conn.transaction():
-        db.execute("select from sessions where id = 1 for update")
-        assert sweep(app) == []
-
-    assert app.column("select id from sessions order by id") == [0, 1]
-    assert app.column("select sum(size) from batches group by transaction order by transaction") == [5000, 100, 0]
+    for night, left, result in ("05", [0], {"rows": 69, "batches": 3}), ("06", [], {"rows": 1, "batches": 1}):
+        clock.set(f"2027-01-{night} 03:00Z")
+        assert not any(sweep(app))
+        assert app.column("select id from sessions") == left
+        assert app.value("select wake.result('purge')") == result
 
 
 def test_the_etl_loads_each_missed_day_holds_back_a_bad_one_and_loads_it_once_mended(app, clock):

@@ -23,12 +23,14 @@ __all__ = [
     "result_async",
     "run_once",
     "running",
+    "wait",
 ]
 
 if TYPE_CHECKING:
     from pgwake.client.enqueue import enqueue, enqueue_async, enqueue_many
     from pgwake.client.migrate import migrate
     from pgwake.client.result import result, result_async
+    from pgwake.client.wait import wait
     from pgwake.endings import Continue, GiveUp, SkipRun, Snooze
     from pgwake.errors import Error
     from pgwake.kinds.handler_registry import handler
@@ -54,6 +56,7 @@ else:  # hidden from type checkers, which would otherwise accept any name
         "result_async": "client.result",
         "run_once": "runner.service",
         "running": "runner.in_application",
+        "wait": "client.wait",
     }
 
     def __getattr__(name: str) -> object:

@@ -83,7 +83,8 @@ call wake._pin_plans('_all_routes');
 -- Each queue that has jobs waiting, runs under way or a row in wake.queues. Unlike wake.due, this also counts the jobs
 -- that a pause or a limit holds back.
 create or replace function wake._backlogs(most int)
-returns table (queue text, due bigint, due_since timestamptz, running bigint, max_running int, paused boolean)
+returns table (queue text, due bigint, due_since timestamptz, running bigint, max_running int, paused boolean,
+               reopens_at timestamptz)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_column
 declare
@@ -91,11 +92,12 @@ declare
 begin
   return query
   select queue, coalesce(backlog.due, 0), backlog.since, coalesce(live.runs, 0), limits.max_running,
-         limits.paused is true
+         limits.paused is true, nullif(limits.reopens_at, 'infinity')
   from (select route.queue, array_agg(route) as routes from unnest(wake._all_routes()) route group by 1) waiting
   cross join lateral wake._backlog(waiting.routes, moment, most) backlog
   full join (select l.queue, count(*) as runs from wake._leases l where l.queue is not null group by 1) live
     using (queue)
-  full join (select q.name as queue, q.max_running, q.paused from wake.queues q) limits using (queue);
+  full join (select q.name as queue, q.max_running, q.paused, (wake._room_in(q, moment)).reopens_at
+             from wake.queues q) limits using (queue);
 end
 $$;

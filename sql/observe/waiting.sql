@@ -18,7 +18,7 @@ end
 $$;
 
 -- outcome is NULL while the work goes on, and current_id is then the job on which it depends.
--- since is NULL at the first look. If the job has nothing to do then, its latest occurrence counts.
+-- since is when the caller first saw a current_id. Until then, the job's latest occurrence counts.
 create or replace function wake._awaited(job_id bigint, since timestamptz, out outcome text, out current_id bigint)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
@@ -50,12 +50,11 @@ begin
   where r.scheduled_for is distinct from root._occurrence order by r.finished_at desc, r.id desc limit 1;
 
   if current_id is null then
-    outcome := case when latest.slot is null then null
-                    when latest.finished_at < since and not exists (
-                      select from wake.jobs j where j.id = any(members) and j.last_succeeded_at >= since)
+    outcome := case when exists (select from wake.events e
+                                 where e.job_id = root.id and e.at >= since and (e.at < latest.finished_at) is not true
+                                   and e.event = 'changed' and e.detail in ('cancelled', 'execute_at'))
                       then 'cancelled'
-                    else wake._outcome_of_slot(members, latest.slot) end;
-    current_id := job.id;
+                    when latest.slot is not null then wake._outcome_of_slot(members, latest.slot) end;
   elsif latest.finished_at >= since and (root._backfill_left > 0) is not true and not exists (
           select from wake.jobs j where j.id = any(members) and j.execute_at <= since) and root._cause = 'schedule' then
     outcome := wake._outcome_of_slot(members, latest.slot);  -- the job is busy again, with its next slot

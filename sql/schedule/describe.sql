@@ -71,11 +71,11 @@ begin
     return 'at ' || wake._listed(array(
       select wake._describe_clock(h, m * 60 + s, with_seconds)
       from unnest(hours) h, unnest(minutes) m, unnest(seconds) s order by h, m, s));
-  elsif gap is not null and (select count(*) from wake._stretches(hours)) <= 2 then
+  elsif gap is not null and (select count(*) from wake._unbroken_ranges(hours)) <= 2 then
     return 'every ' || wake._describe_period(gap) || ' ' || wake._listed(array(
       select format('from %s to %s', wake._describe_clock(first, first_past, with_seconds),
                     wake._describe_clock(last, last_past, with_seconds))
-      from wake._stretches(hours) order by first));
+      from wake._unbroken_ranges(hours) order by first));
   elsif gap is not null and first_past = 0 then
     return format('every %s during %s', wake._describe_period(gap), wake._describe_field('hour', hours, 24));
   end if;

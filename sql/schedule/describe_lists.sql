@@ -19,7 +19,7 @@ end
 $$;
 
 -- Groups consecutive values: 1, 2, 3 and 7 are the stretches 1 to 3, and 7 to 7.
-create or replace function wake._stretches(numbers int[]) returns table (first int, last int)
+create or replace function wake._unbroken_ranges(numbers int[]) returns table (first int, last int)
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 begin
   return query
@@ -56,7 +56,7 @@ begin
   return array(
     select words[array_position(numbers, n)]
            || case when last - first > 1 then ' to ' || words[array_position(numbers, last)] else '' end
-    from wake._stretches(numbers), generate_series(first, case when last - first > 1 then first else last end) n
+    from wake._unbroken_ranges(numbers), generate_series(first, case when last - first > 1 then first else last end) n
     order by n);
 end
 $$;

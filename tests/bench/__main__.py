@@ -3,7 +3,21 @@ import os
 import platform
 import sys
 
-from bench import databases, endurance, enqueueing, flows, long_work, lookups, pages, races, scale, spread, strain
+from bench import (
+    batches,
+    databases,
+    endurance,
+    enqueueing,
+    flows,
+    long_work,
+    lookups,
+    pages,
+    races,
+    rates,
+    scale,
+    spread,
+    strain,
+)
 from bench.harness import Bench
 
 PARTS = {
@@ -27,6 +41,10 @@ PARTS = {
         long_work.fan_out,
         long_work.signal_latency,
         long_work.resuming,
+        batches.backfill,
+        batches.beside_a_backfill,
+        batches.large_backfill,
+        rates.closed_queues,
         spread.spread,
         pages.pages,
         strain.old_snapshot,

@@ -3,7 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from pgwake.cli import _progress
+from pgwake.cli import _waiting
+from pgwake.database import polling
 
 JANUARY = ["backfill", "report", "--since", "2027-01-01"]
 
@@ -26,7 +27,9 @@ def meanwhile(monkeypatch):
             assert len(sleeps) < 200, "it never stopped waiting"
             actions[min(len(sleeps), len(actions)) - 1]()
 
-        monkeypatch.setattr(_progress, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: sum(sleeps)))
+        monkeypatch.setattr(polling, "_FIRST_PAUSE", 1)
+        for module in polling, _waiting:
+            monkeypatch.setattr(module, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: sum(sleeps)))
 
     return install
 

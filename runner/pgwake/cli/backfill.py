@@ -5,10 +5,8 @@ import sys
 
 import click
 
-from pgwake.cli import _job, _progress, _query, _table
+from pgwake.cli import _job, _progress, _query, _table, _waiting
 from pgwake.cli._options import dsn_option, duration_option, json_option, time_or_duration
-
-_FAILED, _TIMED_OUT, _INTERRUPTED = 1, 3, 130
 
 # wake.next_slot refuses a zone that PostgreSQL would misread.
 _USE_THE_JOBS_ZONE = """
@@ -110,8 +108,7 @@ def backfill(
       pgwake backfill report --since 2027-01-01 --until 2027-02-01 --wait
       pgwake backfill 42 --since 36h --json
     """
-    if timeout is not None and not wait:
-        raise click.UsageError("--timeout limits --wait. Add --wait, or leave it out.")
+    _waiting.check_timeout(timeout, wait)
     queued = _queue(dsn, job, since, until)
     answer = {key: queued[key] for key in ("job_id", "slots", "first_slot", "last_slot")}
     if not as_json:
@@ -123,10 +120,10 @@ def backfill(
         try:
             watcher.wait(dsn, timeout)
         except KeyboardInterrupt:
-            status = _INTERRUPTED
+            status = _waiting.INTERRUPTED
         progress = watcher.progress
         if not status and progress.succeeded < progress.total:
-            status = _TIMED_OUT if progress.left else _FAILED
+            status = _waiting.TIMED_OUT if progress.left else _waiting.FAILED
         answer |= {key: getattr(progress, key) for key in ("succeeded", "failed", "dropped", "left")}
         if progress.total and not as_json:
             _query.show(_how_it_went(progress, queued["job_id"]))

@@ -18,7 +18,7 @@ _DONE = "(j.schedule is null and j.status in ('succeeded', 'cancelled') and not 
 _STATUS = f"""
 select job_id, name, schedule, state, next_run_at, last_runs, extract(epoch from usual_duration) as usual_duration,
        (select j.kind from wake.jobs j where j.id = job_id) as kind,
-       (select j.after from wake.jobs j where j.id = job_id) as after
+       (select j.after from wake.jobs j where j.id = job_id) as after, progress, eta
 from wake.job_status
 where job_id = any(array(select id from wake.jobs j where %s or not {_DONE}
                          order by not wake._recurs(j), name, id desc limit %s))
@@ -28,7 +28,9 @@ _COLUMNS = ["job_id", "name", "kind", "schedule", "state", "next_run_at", "last_
 
 
 def _for_a_table(job: _query.Row) -> _query.Row:
-    """A step has no schedule, so that column names its parents."""
+    """The state shows any progress. A step has no schedule, so that column names its parents."""
+    if job["progress"] is not None and job["progress"] < 1:
+        job = job | {"state": f"{job['state']} ({int(job['progress'] * 100)}%)"}
     return job | {"schedule": "after " + ", ".join(map(str, job["after"]))} if job["after"] else job
 
 

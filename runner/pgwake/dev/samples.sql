@@ -1,4 +1,4 @@
--- The sample jobs that the page of `pgwake dev` offers. They need no tables, and adding them twice does no harm.
+-- The sample jobs that the page of `pgwake dev` offers. Adding them twice does no harm.
 
 -- A flow. sample-on-failure runs only if a job before it gives up, so it is usually skipped.
 select wake.schedule('sample-import', 'every 30 seconds', 'select pg_sleep(0.5 + random())');
@@ -29,3 +29,10 @@ select wake.schedule('sample-analyze', '0 * * * *', 'analyze', queue => 'sample-
                      skip_during => '{sample-maintenance}');
 select wake.schedule('sample-vacuum', '0 3 * * *', 'vacuum', queue => 'sample-upkeep');
 select wake.schedule('sample-digest', '30 7 * * mon-fri', 'select wake.scheduled_date()', timezone => 'Europe/Berlin');
+
+-- A data migration. It is slowed down, so that it is under way for some ten minutes.
+create table if not exists public.sample_prices (id int primary key, cents int not null, euros numeric);
+insert into public.sample_prices select id, id % 10000 from generate_series(1, 60000) id on conflict do nothing;
+select wake.in_batches('sample-fill-euros', 'public.sample_prices',
+                       'update public.sample_prices set euros = cents / 100.0 where {batch}',
+                       max_rows => 100, sleep => '1 second');

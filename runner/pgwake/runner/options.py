@@ -57,6 +57,8 @@ class Options:
     max_time: float | None = None
     expect_every: float | None = None
     ping: str | None = field(default=None, repr=False)
+    only_job: int | None = None
+    """The id of the one job that it is to run. It then has no other duties."""
     application_loop: asyncio.AbstractEventLoop | None = None
     """Where async handlers run, if not on a loop of their own."""
 

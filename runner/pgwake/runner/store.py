@@ -34,7 +34,7 @@ select run_id, job_id, name, kind, command, nullif(args, '{}')::text,
        idempotency_key, case when kind <> 'sql' then checkpoint::text end
 from wake.scan(%(runner)s, %(max_jobs)s::int, %(kinds)s, %(queues)s, %(lease)s, %(environment)s,
                due_by => %(due_by)s, poll => %(poll)s, trusted_owners => %(trusted_owners)s,
-               has_limits => %(has_limits)s)"""
+               has_limits => %(has_limits)s, only_job => %(only_job)s::bigint)"""
 _SCAN_FOR_DELIVERIES = _SCAN.replace("%(max_jobs)s::int", "wake.hold_deliveries(%(kinds)s, %(queues)s, %(due_by)s)")
 _NEXT_SCAN_IN = "select extract(epoch from wake.next_scan_in(%(kinds)s, %(queues)s))"
 _NEXT_CONTINUATION_IN = """
@@ -112,6 +112,7 @@ class Store:
             "poll": None if period is None else _interval(period),
             "trusted_owners": list(options.trust_owners) or None,
             "has_limits": options.max_jobs is not None or options.max_time is not None,
+            "only_job": options.only_job,
         }
         patience = min(max(options.lease / 2, 2), 60)
         self._scans = Channel(parameters, patience, self._prepare_for_scans, self._guard)

@@ -63,7 +63,7 @@ class Faults:
 
     def terminate_backends(self):
         self._victim()
-        pids = self._db.column("select pid from pg_stat_activity where application_name = 'pgwake'")
+        pids = self._db.column("select pid from pg_stat_activity where application_name ~ '^pgwake'")
         chosen = self._chance.sample(pids, min(len(pids), self._chance.choice([3, 10, 100])))
         self._db.execute("select pg_terminate_backend(pid) from unnest(%s::int[]) pid", chosen)
         self._note_trouble()

@@ -9,6 +9,7 @@ import psycopg
 from psycopg.pq.abc import PGresult
 
 from pgwake.errors import Error
+from pgwake.kinds.sql import indexes
 from pgwake.kinds.sql.owners import Login, is_from_pooler
 from pgwake.kinds.sql.statements import Statement
 from pgwake.kinds.sql.transcript import Transcript
@@ -110,7 +111,8 @@ class Attempt:
         session = self._session
         self._record(Transcript(f"Ran outside a transaction, statement by statement: {reason}."))
         if not shared:
-            await session.query(b"set " + b"; set ".join([*self._settings(), b"wake.transaction = off"]))
+            name = b"application_name = 'pgwake run %d'" % self._run.run_id  # by which an index build is found
+            await session.query(b"set " + b"; set ".join([*self._settings(), b"wake.transaction = off", name]))
         may_write = False
         with contextlib.suppress(psycopg.errors.InsufficientPrivilege):
             [(may_write,)] = await session.query(b"select wake.may_write(%b)" % session.literal(self._run.owner))
@@ -119,6 +121,9 @@ class Attempt:
         self.may_have_effects = True
         has_written = False
         for statement in statements:
+            names = None if session.in_transaction else indexes.names_in(statement, session.standard_strings)
+            if names and (dropped := await indexes.drop_if_invalid(session, *names)):
+                self.transcript.remark(f"Dropped the invalid index {dropped}, which an earlier build had left.")
             session.send(statement.text.encode(), self.transcript.result, drop_rows=True)
             await session.wait()
             is_rollback = statement.controls_transaction and statement.head[0] in ("rollback", "abort")

@@ -41,6 +41,10 @@ class Transcript:
         self._notices: deque[tuple[bytes, bytes]] = deque(maxlen=500)
         self._notice_count = 0
 
+    def remark(self, text: str) -> None:
+        """Something that the runner has done on the command's behalf."""
+        self._preface.append(text)
+
     def notice(self, severity: bytes, message: bytes) -> None:
         self._notices.append((severity, message))
         self._notice_count += 1

@@ -40,7 +40,8 @@ class Duties:
 
     async def run_beside_the_loop(self) -> None:
         """Run the loop to its end."""
-        tasks = [asyncio.create_task(duty) for duty in (self._try_logins(), self._check_alerts())]
+        duties = (self._try_logins, self._check_alerts) if self._options.only_job is None else ()
+        tasks = [asyncio.create_task(duty()) for duty in duties]
         try:
             await self._loop.run()
         finally:
