@@ -10,23 +10,31 @@ $$;
 
 -- How many of a queue's jobs may start now. NULL if it has no limit.
 -- If its hours or its rate allow none, they may from reopens_at on.
-create or replace function wake._room_in(queue wake.queues, moment timestamptz, out free int, out reopens_at timestamptz)
+create or replace function wake._room_in(queue wake.queues, moment timestamptz,
+  out free int, out reopens_at timestamptz)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  name constant text := queue.name;
 begin
-  if queue.open_during is not null then
-    reopens_at := wake._open_from(queue, moment);
-  end if;
-  if queue.paused or reopens_at > moment then
+  if queue.paused then
     free := 0;
-    reopens_at := case when not queue.paused then reopens_at end;
     return;
+  elsif queue.open_during is not null then
+    reopens_at := wake._open_from(queue, moment);
+    if reopens_at > moment then
+      free := 0;
+      return;
+    end if;
+    reopens_at := null;
   end if;
-  reopens_at := null;
-  if queue.max_starts is not null then
+  if queue.max_starts is not null and queue.starts_per is not null then
     select * into free, reopens_at from wake._starts_left(queue, moment);
+    if queue.open_during is not null and isfinite(reopens_at) then
+      reopens_at := greatest(reopens_at, wake._open_from(queue, reopens_at));
+    end if;
   end if;
   if queue.max_running is not null then
-    free := least(free, queue.max_running - (select count(*) from wake._leases l where l.queue = (_room_in.queue).name));
+    free := least(free, greatest(queue.max_running - (select count(*) from wake._leases l where l.queue = name), 0));
   end if;
 end
 $$;

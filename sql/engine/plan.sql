@@ -27,7 +27,7 @@ declare
   queue wake.queues := (select q from wake.queues q where q.name = job.queue);
   grace interval := job.misfire_grace;
 begin
-  if queue.open_during is not null then
+  if queue.open_during is not null and job.kind not in ('wake.alert', 'wake.gate') then
     grace := moment - wake._open_for(queue, wake._elapsed(grace), moment, start);
   end if;
   if job._cause in ('backfill', 'retry') then

@@ -206,7 +206,8 @@ begin
           from alike group by 1, 2, 3, 4) route),
   -- In a queue with opening hours, only the time for which it has been open counts as waiting.
   kept_waiting as materialized (
-    select r.*, case when q.open_during is null or wake._open_from(q, moment) = 'infinity' then moment
+    select r.*, case when q.open_during is null or r.kind in ('wake.alert', 'wake.gate')
+                          or wake._open_from(q, moment) = 'infinity' then moment
                      when not wake._is_closed(q, moment)
                        then wake._open_for(q, greatest(r.patience, '1 minute'), moment, r.waiting_since) end as due_by
     from routes r left join wake.queues q on q.name = r.queue
@@ -230,7 +231,7 @@ begin
     where exists (select from kept_waiting where waiting_since <= due_by) and w.start < r.due_by
       and not exists (select from wake.settings where paused)
       and w.start < moment - interval '1 minute' and w.start < moment - r.patience and w._run_id is null
-      and w.updated_at not between moment - r.patience and moment
+      and w.updated_at not between least(moment - r.patience, r.due_by) and moment
       and (isfinite(w.next_due_at) or not wake._needs_a_time(w.job))
       and not wake._waits_for_steps(w.job) and (w.dedupe_key is null or wake._key_holder(w.job) is null)
     limit greatest(most_listed, 10000))

@@ -98,14 +98,14 @@ begin
   elsif (room.free <= 0) is not true or job.kind in ('wake.alert', 'wake.gate') then
     return null;
   elsif room.reopens_at = 'infinity' then
-    return format('its queue %s never opens, since its open_during or timezone is not valid', wake._quote(queue.name));
+    return format('its queue %s never opens, since its %s is not valid', wake._quote(queue.name),
+                  case when queue.max_starts < 1 then 'max_starts' else 'open_during or timezone' end);
   elsif wake._is_closed(queue, moment) then
     return format('its queue %s is closed until %s', wake._quote(queue.name),
                   wake._when(room.reopens_at, queue.timezone, moment));
   elsif room.reopens_at is not null then
     return format('its queue %s has used its %s per %s, and has more at %s', wake._quote(queue.name),
-                  wake._counted(queue.max_starts, 'start', 'starts'),
-                  wake._span(moment, moment + wake._elapsed(queue.starts_per)),
+                  wake._counted(queue.max_starts, 'start', 'starts'), queue.starts_per,
                   wake._when(room.reopens_at, queue.timezone, moment));
   else
     return format('its queue %s is full, at max_running = %s, with %s', wake._quote(queue.name), queue.max_running, (

@@ -103,6 +103,16 @@ begin
 end
 $$;
 
+-- The assignments that would let one more job start in a queue that has no room.
+create or replace function wake._more_room(queue wake.queues, moment timestamptz) returns text
+language sql stable
+return (select case when room.reopens_at is null then 'max_running = max_running + 1'
+                    when queue.max_starts < 1 then 'max_starts = null, starts_per = null'
+                    when room.reopens_at = 'infinity' then 'open_during = null, timezone = default'
+                    when queue.max_starts - room.free >= 1000000 then 'max_starts = null, starts_per = null'
+                    else format('max_starts = max_starts + %s', 1 - room.free) end
+        from wake._room_in(queue, moment) room);
+
 -- blockers is what wake._blockers returns. Only the problem "blocked" needs it.
 create or replace function wake._explain(problem text, job wake.jobs, moment timestamptz, blockers jsonb default null,
   out detail text, out hint text)
@@ -158,10 +168,7 @@ begin
     detail := format('it has waited for %s, because %s', wake._span(wake._next_start(job), moment), wake._hold_up(job));
     hint := format('update wake.queues set %s where name = (select queue from wake.jobs where id = %s); '
                    '-- or let it wait',
-                   (select case when room.reopens_at = 'infinity' then 'open_during = null, timezone = default'
-                                when room.reopens_at is not null then 'max_starts = max_starts + 1'
-                                else 'max_running = max_running + 1' end
-                    from wake.queues q, wake._room_in(q, moment) room where q.name = job.queue), job.id);
+                   wake._more_room((select q from wake.queues q where q.name = job.queue), moment), job.id);
   elsif problem = 'overdue' then
     holder := (select wake._holder(j.xmax) from wake.jobs j where j.id = job.id);
     detail := format('it has waited for %s, because %s', wake._span(wake._next_start(job), moment),

@@ -9,7 +9,8 @@ select j.id as job_id, j.name, j.schedule,
             when wake._state(j) = 'waiting' and (wake._waits_for_steps(j) or j.dedupe_key is not null)
                  and wake._is_held(j) then 'waiting'
             when j.execute_at <= clock.moment and (coming.start > clock.moment) is not true then 'due'
-            when wake._state(j) = 'resuming' then coalesce(wake._resuming_state(j, clock.moment), 'due')
+            when wake._state(j) = 'resuming' then coalesce(wake._resuming_state(j, clock.moment),
+              case when coming.start > clock.moment then 'waiting' else 'due' end)
             when j._schedule_error is not null then 'invalid'
             when wake._is_at_rest(j) then 'ended'
             when isfinite(coming.start) is not true
@@ -27,6 +28,7 @@ cross join lateral (select case when wake._is_plain(j) then wake._next_start(j)
                                 else wake._next_start(wake._as_planned(j, clock.moment)) end offset 0) own (start)
 left join wake.queues q on q.name = j.queue and q.open_during is not null and j.kind not in ('wake.alert', 'wake.gate')
 cross join lateral (select case when q.name is null or isfinite(own.start) is not true then own.start
+                                when j.execute_at is not null and wake._is_delivery(j.id) then own.start
                                 else wake._start_in(q, own.start, clock.moment) end offset 0) coming (start)
 left join lateral (select * from wake._headway(j, clock.moment) where j.status = 'running' or wake._is_batch_job(j)
                    offset 0) headway on true

@@ -39,13 +39,18 @@ begin
   end if;
   cron := wake._cron_parse(wake._normalise(queue.open_during), queue.open_during);
   earliest := greatest(earliest, moment - interval '8784 hours');
+  -- It goes back by the hour, and looks at the minutes only of an hour that may have open ones. The clock may change
+  -- within an hour, so the wall clock is read at both its ends.
   return coalesce((
     select minute + make_interval(secs => 60 * (floor(wanted / 60) + 1) - wanted)
-    from (select generate_series(this_minute - interval '1 minute', earliest - interval '1 minute', '-1 minute'))
-           back (minute),
-         lateral (select minute at time zone queue.timezone) clock (wall)
-    where case when (cron.hours >> date_part('hour', wall)::int) & (cron.minutes >> date_part('minute', wall)::int) & 1
-                    = 1 then wake._cron_from(cron, wall) = wall end
+    from (select hour
+          from (select generate_series(this_minute - interval '1 hour', earliest - interval '61 minutes', '-1 hour'))
+                 back (hour),
+               lateral (select hour at time zone queue.timezone,
+                               (hour + interval '1 hour') at time zone queue.timezone - interval '1 hour') wall (a, b)
+          where wake._cron_from(cron, least(a, b)) < greatest(a, b) + interval '1 hour' offset 0) hours,
+         generate_series(hour + interval '59 minutes', hour, '-1 minute') minute
+    where wake._cron_from(cron, minute at time zone queue.timezone) = minute at time zone queue.timezone
     offset floor(wanted / 60) limit 1), least(earliest, moment - span));
 end
 $$;

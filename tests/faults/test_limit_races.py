@@ -3,6 +3,7 @@
 import contextlib
 import time
 from functools import partial
+from itertools import chain
 from random import Random
 
 import pytest
@@ -56,6 +57,41 @@ def test_no_mix_of_runners_exceeds_a_limit(db, pgwake):
 
     assert most_seen <= 3 and db.rows(MOST_AT_ONCE) == [("default", 3)]
     assert db.rows("select * from wake.problems where problem = 'cannot_run'") == []
+
+
+@pytest.mark.parametrize("max_running", [None, 2])
+def test_scans_at_the_same_moment_share_a_rate_exactly(db, clock, max_running):
+    db.execute("insert into wake.queues (name, max_starts, starts_per) values ('default', 5, '1 minute')")
+    db.execute("update wake.queues set max_running = %s", max_running)
+    rounds = effort(5, 100)
+    db.execute("select wake.enqueue('select 1') from generate_series(1, %s)", 5 * rounds + 20)
+    runners = [db.connect() for _ in range(5)]
+
+    for _ in range(rounds):
+        started = 0
+        while runs := list(chain(*at_once(*(partial(runner.scan, 2) for runner in runners)))) or db.scan():
+            assert len(runs) <= (max_running or 5)
+            started += len(runs)
+            for run in runs:
+                db.finish(run)
+        assert started == 5
+        clock.advance("1 minute")
+
+
+def test_a_scan_with_an_old_snapshot_takes_no_start_that_is_gone(db, clock):
+    db.execute("insert into wake.queues (name, max_starts, starts_per) values ('default', 1, '1 minute')")
+    db.insert(kind="a")
+    db.insert(kind="b")
+    late = db.connect()
+    late.execute("begin isolation level repeatable read; select from wake.jobs")
+    db.sweep(kinds=["a"])
+
+    with pytest.raises(SerializationFailure):
+        late.scan(kinds=["b"])
+
+    late.execute("rollback")
+    clock.advance("1 minute")
+    assert len(late.scan(kinds=["b"])) == 1
 
 
 def test_a_scan_with_an_old_snapshot_takes_no_place_that_is_gone(db):
