@@ -96,7 +96,7 @@ begin
                                   'spawn', '_adopt_child', 'signal', '_signal', 'in_batches', '_in_batches',
                                   '_run_batch', '_take_batch', '_open_walk', '_lock_walk', '_apply_batch',
                                   '_execute_under', '_ask_under', '_check_batch_command', '_batch_table',
-                                  '_planned_nodes', '_what_holds', '_finish_walk', '_finish_small_walk',
+                                  '_planned_scans', '_what_holds', '_finish_walk', '_finish_small_walk',
                                   '_end_required', '_check_batch_job', '_fire_deferred_checks'))
     or (rank >= 3 and proname in ('scan', 'adopt', 'recover', 'finish_many', 'hand_back', 'heartbeat', 'renew',
                                   'next_scan_in', 'note_waiting', 'delay_retry', 'forbid_retry', 'note_logins',

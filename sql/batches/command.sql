@@ -44,8 +44,15 @@ begin
   begin
     relation := wake._ask_under(plan.search_path, 'select pg_catalog.to_regclass($1[1])::pg_catalog.oid',
                                 array[plan.table_name])::oid;
-  exception when invalid_name or syntax_error or feature_not_supported then
-    relation := null;
+  exception
+    when invalid_name or syntax_error or feature_not_supported then
+      relation := null;
+    when invalid_parameter_value then
+      perform wake._refuse(format('search_path %s is not a list of schemas', wake._quote(plan.search_path)),
+        'Separate their names with commas, or leave it out.');
+    when insufficient_privilege then
+      raise exception 'role % may not find table %: %', wake._quote(current_user), label, sqlerrm
+        using errcode = sqlstate, hint = 'Grant it USAGE on that schema. Or give the job another owner.';
   end;
   if relation is null then
     perform wake._refuse(format('table %s does not exist', label),
@@ -53,6 +60,9 @@ begin
       'use wake.unschedule.');
   elsif (select relpersistence = 't' from pg_class where oid = relation) then
     perform wake._refuse(format('table %s is temporary, so no runner could see it', label), 'Use an ordinary table.');
+  elsif not has_table_privilege(relation, 'select') then  -- wake._apply_batch reads xmin, so columns are not enough
+    raise exception 'role % may not walk the table: permission denied for table %', wake._quote(current_user), label
+      using errcode = 'insufficient_privilege', hint = 'Grant it SELECT on the table. Or give the job another owner.';
   elsif row_security_active(relation) then
     raise exception 'row security would hide rows of table % from role %', label, wake._quote(current_user)
       using errcode = 'insufficient_privilege',
@@ -84,22 +94,23 @@ begin
 end
 $$;
 
--- The kinds of step in which a statement's plan touches the table.
-create or replace function wake._planned_nodes(path text, statement text, relation regclass) returns text[]
+-- The nodes of a statement's plan that scan the table, as text.
+create or replace function wake._planned_scans(path text, statement text, relation regclass) returns text[]
 language plpgsql set search_path = pg_catalog, pg_temp set jit = off as $$
 declare
   explained jsonb := wake._ask_under(path, 'explain (verbose, format json) ' || statement, null);
   family constant oid[] := wake._family_of(relation);
 begin
   return array(
-    select distinct node ->> 'Node Type' from jsonb_path_query(explained, 'strict $.** ? (exists (@.Schema))') node
-    where (node ->> 'Schema', node ->> 'Relation Name') in (
+    select (node - 'Plans' - 'Output')::text from jsonb_path_query(explained, 'strict $.** ? (exists (@.Schema))') node
+    where node ->> 'Node Type' <> 'ModifyTable' and (node ->> 'Schema', node ->> 'Relation Name') in (
       select n.nspname::text, c.relname::text from pg_class c join pg_namespace n on n.oid = c.relnamespace
       where c.oid = any(family)));
 end
 $$;
 
--- Refuses a command that could not run, or that would touch rows outside its batch.
+-- Refuses a command that could not run, or that would touch rows outside its batch. With false for {batch}, its plan
+-- must not scan the table. With a marked condition for {batch}, each scan of the table must have that mark.
 create or replace function wake._check_batch_command(plan wake._batch_plan, relation regclass, key jsonb) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -108,27 +119,29 @@ declare
   asked text := 'the command';
   any_row text := plan.command;
   used record;
+  scans text[];
   reads_too_much boolean;
   reads_table boolean;
 begin
   for used in select * from wake._placeholders(plan.command) loop
     any_row := replace(any_row, used.placeholder,
-                       format('(pg_catalog.num_nulls(%s%s) operator(pg_catalog.=) 0)', used.alias || '.',
-                              key -> 0 ->> 'name'));
+                       format('(pg_catalog.num_nulls(%s%s, ''wake.batch'') operator(pg_catalog.=) 0)',
+                              used.alias || '.', key -> 0 ->> 'name'));
   end loop;
   begin
-    perform wake._planned_nodes(path, wake._for_range(plan.command, key, null, no_position), relation);
-    reads_too_much := wake._planned_nodes(path, wake._for_range(plan.command, key, null, null), relation)
-                      not in ('{}', '{ModifyTable}');
-    reads_table := wake._planned_nodes(path, any_row, relation) <> '{}'
+    perform wake._planned_scans(path, wake._for_range(plan.command, key, null, no_position), relation);
+    scans := wake._planned_scans(path, any_row, relation);
+    reads_too_much := wake._planned_scans(path, wake._for_range(plan.command, key, null, null), relation) <> '{}'
+                      or exists (select from unnest(scans) scan where strpos(scan, '''wake.batch''') = 0);
+    reads_table := scans <> '{}'
                    or not exists (select from pg_class where oid = any(wake._family_of(relation)) and relkind = 'r');
     asked := 'only_while';
-    perform wake._planned_nodes(path, format(E'select where (%s\n)', coalesce(plan.only_while, 'true')), relation);
+    perform wake._planned_scans(path, format(E'select where (%s\n)', coalesce(plan.only_while, 'true')), relation);
   exception
     when insufficient_privilege then
       raise exception 'role % may not run %: %', wake._quote(current_user), asked, sqlerrm
         using errcode = sqlstate,
-              hint = 'Grant it that privilege, with SELECT on the key. Or give the job another owner.';
+              hint = 'Grant it that privilege, or BYPASSRLS for row security. Or give the job another owner.';
     when invalid_cursor_definition then
       perform wake._refuse(asked || ' has several statements', 'Write one. A WITH clause can join several changes.');
     when syntax_error_or_access_rule_violation or data_exception or feature_not_supported or invalid_schema_name then
@@ -139,7 +152,8 @@ begin
   end;
 
   if plan.checked and reads_too_much then
-    perform wake._refuse(format('the command reads rows of table %s that are not in {batch}', wake._quote(relation::text)),
+    perform wake._refuse(
+      format('the command reads rows of table %s that are not in {batch}', wake._quote(relation::text)),
       'Put the other conditions in parentheses, as in: where (a or b) and {batch}. '
       'If it joins the table to itself on purpose, give checked => false.');
   elsif plan.checked and not reads_table then
@@ -168,20 +182,34 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   family constant oid[] := wake._family_of(relation);
   before record := wake._writes_to(family);
-  row_count bigint :=
-    wake._execute_under(plan.search_path, wake._for_range(plan.command, key, after, up_to), up_to || after);
-  written record := wake._writes_to(family);
-  moved numeric := least(written.deleted - before.deleted, written.inserted - before.inserted);
-  updated numeric := written.updated - before.updated + moved;
+  in_range text := wake._range_condition(key, after, up_to, '');
+  first_row text[];
+  row_count bigint;
+  written record;
+  moved numeric;
+  updated numeric;
   has_lost_rows boolean;
 begin
+  -- The first range has no lower end. But a row has left it all the same if it moves to before the first row.
+  if after is null then
+    execute wake._position_query(relation, key, 'true', backwards => false) into first_row using up_to, 0;
+    in_range := format('%s and (%s or array[%s] = $4)', in_range, wake._range_condition(key, first_row, up_to, ''),
+      (select string_agg(format('wake._key_text(%s)', part ->> 'name'), ', ') from jsonb_array_elements(key) part));
+  end if;
+
+  row_count := wake._execute_under(plan.search_path, wake._for_range(plan.command, key, after, up_to), up_to || after);
+  written := wake._writes_to(family);
+  moved := least(written.deleted - before.deleted, written.inserted - before.inserted);
+  updated := written.updated - before.updated + moved;
   if updated > 0 then
     execute format('select count(*) < $2 and count(*) filter (where age(xmin) <= 0) < $3 from %s where %s', relation,
-                   wake._range_condition(key, after, up_to, ''))
-    into has_lost_rows using up_to || after, rows_in_range - (written.deleted - before.deleted - moved), updated;
+                   in_range)
+    into has_lost_rows
+    using up_to || coalesce(after, first_row), rows_in_range - (written.deleted - before.deleted - moved), updated,
+          first_row;
   end if;
   if has_lost_rows then
-    raise exception 'the command changes the key, so a later batch could change the row again'
+    raise exception 'the command or a trigger changes the key, so a later batch could change the row again'
       using errcode = 'triggered_data_change_violation';
   end if;
   return row_count;

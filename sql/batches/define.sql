@@ -24,13 +24,16 @@ end
 $$;
 
 -- This runs as the writer, since planning a statement can run code. It leaves the check to the job's next run if that
--- code would be another role's, or if the owner has yet to be given the write level.
+-- code could be another role's, as an only_while or a search_path that it chose can be. It also does so if the owner
+-- has yet to be given the write level.
 create or replace function wake._on_batch_job() returns trigger
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   if (case when tg_op = 'INSERT' then not wake._is_finished(new.status)
            else (new.kind, new.command, new.args) is distinct from (old.kind, old.command, old.args)
-                and (new.owner = current_user or new.command <> old.command) end)
+                and (new.owner = current_user
+                     or (new.command <> old.command and new.args #>> '{in_batches,only_while}' is null
+                         and new.args #>> '{in_batches,search_path}' is null)) end)
      and wake.may_write(new.owner) and wake.may_write(current_user) then
     perform wake._check_batch_job(new);
   end if;
@@ -44,12 +47,13 @@ for each row when (new.args ? 'in_batches' and new.kind = 'sql') execute functio
 create or replace function wake._in_batches(name text, relation regclass, command text, schedule text, options jsonb,
   queue text, after text[], owner name, schemas name[])
 returns bigint
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+language plpgsql set search_path = pg_catalog, pg_temp set quote_all_identifiers = off as $$
 #variable_conflict use_variable
 declare
   job wake.jobs;
   path text := coalesce((select string_agg(quote_ident(schema), ', ' order by place)
                          from unnest(schemas) with ordinality listed (schema, place) where schema !~ '^pg_temp'), '');
+  callers_path constant text := path;
   args jsonb;
 begin
   if name is null or relation is null then
@@ -72,12 +76,17 @@ begin
   elsif (schedule, command, args, queue, after, coalesce(owner, job.owner))
         is distinct from (job.schedule, job.command, job.args, job.queue, job.after, job.owner) then
     if job.status = 'succeeded' and not wake._recurs(job) then
-      job.command := null;
+      job.command := null;  -- so that another queue, parent or owner counts as another definition too
       perform wake._check_walk_is_not_repeated(job, j) from wake.jobs j where j.id = job.id;
     end if;
     update wake.jobs j
-    set (schedule, command, args, queue, after, owner) = (schedule, command, args, queue, after, coalesce(owner, j.owner))
+    set (schedule, command, args, queue, after, owner)
+      = (schedule, command, args, queue, after, coalesce(owner, j.owner))
     where j.id = job.id;
+    -- The trigger leaves out another role's job, since it cannot know that the caller has written all of its SQL.
+    perform wake._check_batch_job(j) from wake.jobs j
+    where j.id = job.id and j.owner <> current_user and path = callers_path and wake.may_write(j.owner)
+      and (command, args) is distinct from (job.command, job.args);
     if wake._is_finished(job.status) and schedule is null then
       raise notice 'job % has its new definition, but stays %', wake._quote(name), job.status
         using hint = format('To go on from where it was: select wake.requeue(%s);', job.id);

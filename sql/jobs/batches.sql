@@ -43,7 +43,8 @@ begin
       'max_rows is a whole number, checked is true or false, and a duration is written as in "200 ms".');
   end;
   perform wake._check_duration(plan.batch_time, 'batch_time', '1 millisecond'),
-          wake._check_duration(plan.sleep, 'sleep', '0'), wake._check_duration(coalesce(plan.max_lag, '0'), 'max_lag', '0');
+          wake._check_duration(plan.sleep, 'sleep', '0'),
+          wake._check_duration(coalesce(plan.max_lag, '0'), 'max_lag', '0');
   if (plan.max_rows between 1 and 10000000) is not true then
     perform wake._refuse(format('max_rows %s is out of range', wake._quote(plan.max_rows::text)),
       'Give a number from 1 to 10000000.');

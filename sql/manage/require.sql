@@ -65,9 +65,16 @@ begin
     return;
   end if;
   walk.size := plan.max_rows;
-  while not walk.is_done loop
-    walk := wake._take_batch(plan, walk, fires_deferred => false);
-  end loop;
+  begin
+    while not walk.is_done loop
+      walk := wake._take_batch(plan, walk, fires_deferred => false);
+    end loop;
+  exception when others then
+    -- A batch's own error would say that the rows before it are done.
+    raise exception using errcode = sqlstate, message = sqlerrm,
+      detail = format('wake.require has taken back all that it did for job %s.', wake._label(job)),
+      hint = 'Remove the cause, or mend the job''s command, and run this again.';
+  end;
   perform wake._fire_deferred_checks(walk.table_oid), wake._finish_walk(job_id, walk), wake._end_required(job_id);
 end
 $$;

@@ -66,5 +66,5 @@ $$;
 create or replace function wake._why_lag_is_unseen(job wake.jobs) returns text
 language sql stable
 return case when (wake._walk_of(job)).cannot_see_lag then format(
-  ' It does not wait for replicas, since its owner may not see their lag. To allow that: grant pg_read_all_stats to %I;',
-  job.owner) end;
+  ' It does not wait for replicas, since its owner may not see their lag. '
+  'To allow that: grant pg_read_all_stats to %I;', job.owner) end;
