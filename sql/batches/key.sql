@@ -4,9 +4,19 @@
 -- of its index. A position is an array of text, with a value for each column. Conditions read positions from $1.
 
 -- The keys along which a table could be walked, with the best first. A column that its index sorts in the other
--- direction than the first has its operators swapped.
+-- direction than the first has its operators swapped. No range holds a NULL, so a column does not count if its NOT NULL
+-- has yet to be validated, or if a table that inherits it has dropped that.
 create or replace function wake._keys_of(relation regclass) returns setof jsonb
-language sql stable set search_path = pg_catalog, pg_temp as $$
+language sql stable set search_path = pg_catalog, pg_temp set quote_all_identifiers = off as $$
+  with recursive heirs (id) as (
+    select relation::oid
+    union select h.inhrelid from heirs join pg_inherits h on h.inhparent = heirs.id
+          where (select relkind from pg_class where oid = relation) <> 'p'),  -- a partition cannot drop NOT NULL
+  nullable as (
+    select a.attname from pg_attribute a
+    where a.attrelid = any(array(select id from heirs))
+      and (not a.attnotnull or exists (select from pg_constraint n where n.conrelid = a.attrelid and n.contype = 'n'
+                                         and n.conkey = array[a.attnum] and not n.convalidated)))
   select jsonb_agg(jsonb_build_object(
            'name', quote_ident(a.attname), 'type', format_type(base.type, -1),
            'cast', case when base.type <> a.atttypid then '::' || format_type(base.type, -1) else '' end,
@@ -30,7 +40,8 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
       and m.amopstrategy between 1 and 5) operators
   where i.indrelid = relation and i.indisunique and i.indisvalid and i.indpred is null
   group by i.indexrelid, i.indisprimary, i.indnkeyatts
-  having bool_and(a.attnotnull is true and c.opcmethod = (select oid from pg_am where amname = 'btree'))
+  having bool_and(a.attname is not null and a.attname not in (select attname from nullable)
+                  and c.opcmethod = (select oid from pg_am where amname = 'btree'))
   order by i.indisprimary desc, i.indnkeyatts, i.indexrelid
 $$;
 
@@ -87,7 +98,8 @@ begin
   for place in 1..columns loop
     equal_to_after[place + 1] :=
       equal_to_after[place] || wake._compared(key -> place - 1, prefix, '=', columns + place) || ' and ';
-    equal_to_up_to[place + 1] := equal_to_up_to[place] || wake._compared(key -> place - 1, prefix, '=', place) || ' and ';
+    equal_to_up_to[place + 1] :=
+      equal_to_up_to[place] || wake._compared(key -> place - 1, prefix, '=', place) || ' and ';
   end loop;
 
   for place in reverse columns..parting + 1 loop
@@ -109,7 +121,8 @@ create or replace function wake._range_condition(key jsonb, after text[], up_to 
 language sql stable
 return '(' || array_to_string(wake._stretches(key, after, up_to, prefix), ' or ') || ')';
 
--- A query for the position of one row that meets a condition: the one after $2 others, in the walk's order or against it.
+-- A query for the position of one row that meets a condition: the one after $2 others, in the walk's order or
+-- against it.
 create or replace function wake._position_query(relation regclass, key jsonb, condition text, backwards boolean)
 returns text
 language sql stable set search_path = pg_catalog, pg_temp as $$

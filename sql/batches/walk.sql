@@ -33,7 +33,7 @@ return concat_ws('/', (pg_control_system()).system_identifier, 'wake.jobs'::regc
 
 -- Finds the table and its key, and checks the command. A walk that has begun must find the same table and key again.
 create or replace function wake._open_walk(plan wake._batch_plan, walk wake._walk) returns wake._walk
-language plpgsql set search_path = pg_catalog, pg_temp as $$
+language plpgsql set search_path = pg_catalog, pg_temp set quote_all_identifiers = off as $$
 declare
   relation constant regclass := wake._batch_table(plan);
   label constant text := wake._quote(relation::text);
@@ -123,11 +123,11 @@ declare
   range record := wake._next_range(walk, least(walk.size, plan.max_rows));
   began timestamptz := wake.now();
   ended timestamptz;
+  row_count bigint;
   detail text;
 begin
   begin
-    walk.rows := walk.rows
-      + wake._apply_batch(plan, walk.table_oid, walk.key, walk.reached, range.up_to, range.rows_in_range);
+    row_count := wake._apply_batch(plan, walk.table_oid, walk.key, walk.reached, range.up_to, range.rows_in_range);
     if fires_deferred then
       set constraints all immediate;
     end if;
@@ -155,6 +155,7 @@ begin
     range.rows_in_range * date_part('epoch', plan.batch_time) / nullif(date_part('epoch', ended - began), 0)));
   walk.reached := range.up_to;
   walk.is_done := range.up_to = walk.last;
+  walk.rows := walk.rows + row_count;
   walk.batches := walk.batches + 1;
   walk.passed := walk.passed + range.rows_in_range;
   walk.recent_rows := 0.8 * coalesce(walk.recent_rows, 0) + range.rows_in_range;
@@ -179,7 +180,8 @@ begin
   insert into wake._finished_walks
   select j.id, j.created_at, result from wake.jobs j
   where j.id = job_id and wake._walks_once(j) and wake._may_change(j.owner, wake._caller())
-  on conflict on constraint _finished_walks_pkey do update set created_at = excluded.created_at, result = excluded.result;
+  on conflict on constraint _finished_walks_pkey
+  do update set created_at = excluded.created_at, result = excluded.result;
   return result;
 end
 $$;
