@@ -9,7 +9,8 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
          exists (select from pg_stat_progress_create_index p join pg_locks l using (pid)
                  where l.relation = on_table and l.database = p.datid and l.granted and p.datname = current_database())
   from pg_index i join pg_class c on c.oid = i.indexrelid
-  where i.indrelid = on_table and not i.indisvalid and c.relkind = 'i' and c.relname = (parse_ident(index_name))[1]::name
+  where i.indrelid = on_table and not i.indisvalid and c.relkind = 'i'
+    and c.relname = (parse_ident(index_name))[1]::name
 $$;
 comment on function wake.invalid_index is
   'For runners: the index of this name on this table, if it is invalid, and whether someone is building on that table.';

@@ -58,6 +58,8 @@ begin atomic
     select case when j.schedule is not null
                 then row(j.schedule, j.timezone, j.starts_at, j.ends_at, j.skip_during, j.spread, 1)::wake._timing
            end as timing,
+           case when j.queue in (select q.name from wake.queues q where q.open_during is not null)
+                     and j.kind not in ('wake.alert', 'wake.gate') then j.queue end as queue_with_hours,
            first.slot, array_agg(j.id) as ids,
            array_agg(wake._share(j.name, j.id)) filter (where j.spread is not null) as shares
     from wake.jobs j,
@@ -65,16 +67,23 @@ begin atomic
                               else j.next_due_at end) first (slot)
     where j.enabled and not wake._is_finished(j.status) and isfinite(first.slot) and first.slot <= until
       and j.queue not in (select q.name from wake.queues q where q.paused)
-    group by 1, 2)
-  select slot, ids from alike where (timing).schedule is null and slot > moment
+    group by 1, 2, 3),
+  due (at, ids, queue_with_hours) as (
+    select slot, ids, queue_with_hours from alike where (timing).schedule is null and slot > moment
+    union all
+    select run.*, queue_with_hours
+    from alike, wake._slots_until(alike.timing, alike.slot, moment, until) slot,
+    lateral (select slot.at, alike.ids where slot.delay is null
+             union all
+             select slot.at + wake._part_of(slot.delay, job.share), array[job.id]
+             from unnest(alike.ids, alike.shares) job (id, share) where slot.delay is not null) run (at, ids)
+    where (alike.timing).schedule is not null and run.at > moment and run.at <= until)
+  select at, ids from due where queue_with_hours is null
   union all
-  select run.*
-  from alike, wake._slots_until(alike.timing, alike.slot, moment, until) slot,
-  lateral (select slot.at, alike.ids where slot.delay is null
-           union all
-           select slot.at + wake._part_of(slot.delay, job.share), array[job.id]
-           from unnest(alike.ids, alike.shares) job (id, share) where slot.delay is not null) run (at, ids)
-  where (alike.timing).schedule is not null and run.at > moment and run.at <= until;
+  -- The slots that come while a queue is closed show as one start, when it opens.
+  select distinct start, due.ids
+  from due join wake.queues q on q.name = due.queue_with_hours, wake._start_in(q, due.at, moment) start
+  where start <= until;
 end;
 
 create or replace function wake.upcoming(within interval default '24 hours')

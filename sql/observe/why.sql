@@ -29,6 +29,11 @@ declare
   holder int;
   hold_up text := wake._hold_up(job);
 begin
+  if start > moment and isfinite(start) and job.kind not in ('wake.alert', 'wake.gate') then
+    at := concat(at, (select format(', or rather when its queue %s next opens, at %s', wake._quote(q.name),
+                                    wake._when(wake._start_in(q, start, moment), job.timezone, moment))
+                      from wake.queues q where q.name = job.queue and wake._start_in(q, start, moment) > start));
+  end if;
   if wake._resuming_state(job, moment) is not null then
     return concat(coalesce(wake._long_work_in_words(job, moment), 'waits to go on'),
                   case when isfinite(start) and job.kind <> 'wake.gate' then '. Its next run is at ' || at end);

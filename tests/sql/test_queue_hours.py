@@ -160,3 +160,11 @@ def test_bad_hours_written_past_the_triggers_stop_only_their_queue_and_the_hint_
 
     db.execute(db.value("select hint from wake.problems"))
     assert drain(db) == ["report"]
+
+
+def test_why_and_upcoming_put_a_slot_that_comes_while_its_queue_is_closed_at_the_opening(db, clock):
+    db.execute("insert into wake.queues (name, open_during) values ('late', '* 11-23 * * *')")
+    job = db.insert(schedule="0 * * * *", queue="late")
+
+    assert 'its queue "late" next opens, at 2027-01-04 11:00:00' in db.value("select wake.why(%s)", job.id)
+    assert [at.hour for at in db.column("select at at time zone 'UTC' from wake.upcoming('4 hours')")] == [11, 12]

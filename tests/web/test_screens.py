@@ -270,4 +270,4 @@ def test_rows_that_bypassed_the_triggers_break_no_screen_and_can_be_mended(db, p
 def test_the_overview_says_when_a_closed_queue_next_starts_a_run(db, clock, page):
     db.execute("insert into wake.queues (name, open_during) values ('nights', '* 20-23 * * *')")
 
-    assert page.open("/").texts("#queues .tag") == ["next start in 12 h"]
+    assert page.open("/").texts("#queues .tag") == ["next start in 12 hours"]
