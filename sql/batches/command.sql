@@ -29,10 +29,14 @@ $$;
 
 -- The table with its partitions, or with the tables that inherit from it.
 create or replace function wake._family_of(relation regclass) returns oid[]
-language sql stable set search_path = pg_catalog, pg_temp as $$
-  with recursive family (id) as (
-    select relation::oid union select i.inhrelid from family join pg_inherits i on i.inhparent = family.id)
-  select array_agg(id) from family
+language plpgsql stable set search_path = pg_catalog, pg_temp
+set plan_cache_mode = force_generic_plan set enable_seqscan = off set jit = off as $$
+begin
+  return (
+    with recursive family (id) as (
+      select relation::oid union select i.inhrelid from family join pg_inherits i on i.inhparent = family.id)
+    select array_agg(id) from family);
+end
 $$;
 
 create or replace function wake._batch_table(plan wake._batch_plan) returns regclass

@@ -6,8 +6,11 @@
 -- The keys along which a table could be walked, with the best first. A column that its index sorts in the other
 -- direction than the first has its operators swapped. No range holds a NULL, so a column does not count if its NOT NULL
 -- has yet to be validated, or if a table that inherits it has dropped that.
+-- Each batch asks this, so its plan is kept (the benchmark "backfill").
 create or replace function wake._keys_of(relation regclass) returns setof jsonb
-language sql stable set search_path = pg_catalog, pg_temp set quote_all_identifiers = off as $$
+language plpgsql stable set search_path = pg_catalog, pg_temp set quote_all_identifiers = off as $$
+begin
+  return query
   with recursive heirs (id) as (
     select relation::oid
     union select h.inhrelid from heirs join pg_inherits h on h.inhparent = heirs.id
@@ -42,8 +45,10 @@ language sql stable set search_path = pg_catalog, pg_temp set quote_all_identifi
   group by i.indexrelid, i.indisprimary, i.indnkeyatts
   having bool_and(a.attname is not null and a.attname not in (select attname from nullable)
                   and c.opcmethod = (select oid from pg_am where amname = 'btree'))
-  order by i.indisprimary desc, i.indnkeyatts, i.indexrelid
+  order by i.indisprimary desc, i.indnkeyatts, i.indexrelid;
+end
 $$;
+call wake._pin_plans('_keys_of');
 
 create or replace function wake._key_columns(key jsonb) returns text
 language sql immutable
