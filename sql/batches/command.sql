@@ -102,7 +102,7 @@ $$;
 create or replace function wake._planned_scans(path text, statement text, relation regclass) returns text[]
 language plpgsql set search_path = pg_catalog, pg_temp set jit = off as $$
 declare
-  explained jsonb := wake._ask_under(path, 'explain (verbose, format json) ' || statement, null);
+  explained jsonb := wake._ask_under(path, 'explain (verbose, format json) ' || statement, null)::jsonb;
   family constant oid[] := wake._family_of(relation);
 begin
   return array(

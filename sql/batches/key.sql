@@ -90,8 +90,8 @@ declare
   parting int := 1;  -- the first column in which the two positions differ
   is_equal boolean;
   stretches text[];
-  equal_to_after text[] := '{""}';  -- for each column, that those before it have that position's values
-  equal_to_up_to text[] := '{""}';
+  equal_to_after text[] := array[''];  -- for each column, that those before it have that position's values
+  equal_to_up_to text[] := array[''];
 begin
   while after is not null and parting < columns loop
     -- Different texts can be one value, as 1.0 and 1.00 are.

@@ -38,7 +38,7 @@ declare
   last wake._starts;
 begin
   if queue.max_starts < 1 then  -- written past the trigger
-    select 0, 'infinity' into runs, next_at;
+    select 0, timestamptz 'infinity' into runs, next_at;
     return;
   end if;
   select * into first from wake._starts s

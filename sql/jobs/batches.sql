@@ -29,6 +29,8 @@ begin
     perform wake._refuse(format('args.in_batches has the key %s, which is not known', wake._quote(key)),
                          'It takes ' || array_to_string(options, ', ') || '.')
     from jsonb_object_keys(given - options) key;
+  elsif given @? '$ ? (@.batch_time > 0 || @.sleep > 0 || @.max_lag > 0)' then
+    perform wake._refuse('args.in_batches has a duration with no unit', 'Write it as text, as in "200 ms".');
   elsif args -> 'transaction' = 'false' then
     perform wake._refuse('a batch job cannot run outside a transaction', 'Leave args.transaction out.');
   elsif (command ~ '[{]batch(:[^{}]+)?[}]') is not true then

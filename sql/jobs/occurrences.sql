@@ -89,7 +89,7 @@ language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
   return case when job._retry_at is not null then job._occurrence
               when job.after is not null and job._flow = 'recurring' then (wake._pass_of(job.id)).slot
-              when wake._walks_once(job) then wake._unfinished_slot(job)  -- even once it is dismissed
+              when wake._is_batch_job(job) then wake._unfinished_slot(job)  -- even once it is dismissed
               when job.schedule = '@manual' or (job.last_error is null and not wake._is_root(job)) then null
               else wake._unfinished_slot(job) end;
 end

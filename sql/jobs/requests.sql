@@ -85,7 +85,7 @@ begin
     end if;
     kept := wake._kept_slot(job);
   end if;
-  if wake._walks_once(job) then
+  if wake._is_batch_job(job) then
     null;  -- it always goes on from where it was
   elsif wake._is_in_long_work(job) and (kept is not null or (wake._progress_of(job)).checkpoint is not null) then
     raise notice 'job % goes on with the slot at %, which it has not finished', wake._label(job),

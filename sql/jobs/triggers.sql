@@ -112,7 +112,7 @@ begin
   end if;
   if new.last_error is null and old.last_error is not null then
     perform wake._user_event(new, 'dismissed', wake._first_line(old.last_error));
-    perform wake._accept_failures(new.id) where not wake._walks_once(new);
+    perform wake._accept_failures(new.id) where not wake._is_batch_job(new);  -- its walk is not to start again
   end if;
 
   if new.status <> old.status then

@@ -22,7 +22,7 @@ begin
       format('Write "%s", or choose a key that is less like it.', option))
     from jsonb_object_keys(job.args - options) key, lower(btrim(key)) word, unnest(options) option
     where case when abs(length(word) - length(option)) > 2 then false
-               else word ~ wake._typing_errors(option) or word = option || 'al' end;
+               else word ~ wake._typing_errors(option) or word = option || 'al' or word || 'es' = option end;
   end if;
 end
 $$;

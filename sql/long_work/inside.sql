@@ -5,7 +5,7 @@
 create or replace function wake._current_run() returns wake._leases
 language plpgsql stable security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
 declare
-  named bigint := substring(current_setting('wake.run_id', true) from '^[0-9]{1,18}$');
+  named bigint := substring(current_setting('wake.run_id', true) from '^[0-9]{1,18}$')::bigint;
 begin
   return (select l from wake._leases l where l.run_id = named and wake._is_member(wake._caller(), l.owner));
 end

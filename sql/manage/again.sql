@@ -67,9 +67,10 @@ begin
     perform wake._requeue_recovery(job_id);
   end if;
 
-  if requeued._is_long and wake._has_stopped_manual_work(requeued) then
+  if requeued._is_long and wake._has_stopped_manual_work(requeued) and not wake._is_batch_job(requeued) then
     raise notice 'job % starts afresh, and not where its last work stopped', wake._quote(job)
-      using hint = format('To go on with that work instead, withdraw this request, and select wake.retry(%s);', job_id);
+      using hint = format('To go on with that work instead: update wake.jobs set execute_at = null where id = %s; '
+                          'select wake.retry(%1$s);', job_id);
   end if;
   if wake._recurs(requeued) and num_nonnulls(command, args) > 0 then
     raise notice 'job % keeps its new % for all later runs too', wake._quote(job),

@@ -98,8 +98,10 @@ begin
                  where j.id = job_id and (j.status = 'succeeded' or wake._result_of_walk(j) is not null)) then
     raise exception 'job % is required, but has not succeeded. %', wake._label(required), wake.why(job_id)
       using errcode = 'object_not_in_prerequisite_state',
-            hint = format('Commit the job, and run this again once it is done. To wait for that: pgwake wait %s',
-                          job_id);
+            hint = format(case when wake._is_finished(required.status)
+                               then 'Run this again once it is done. To go on with it: pgwake requeue %s --wait'
+                               else 'Commit the job, and run this again once it is done. To wait for that: '
+                                    'pgwake wait %s' end, job_id);
   end if;
 end
 $$;

@@ -52,8 +52,10 @@ return concat(
          then ' It has had its signal, and takes that when it opens.'
        when exists (select from wake._progress p
                     where p.job_id = job.id and p.slot = wake._kept_slot(job) and p.checkpoint is not null)
-         then concat(' It ' || wake._walk_in_words(job, moment) || '.', ' Trying it again goes on from its checkpoint.')
-  end,
+         then case when not wake._is_batch_job(job) then ' Trying it again goes on from its checkpoint.'
+                   else concat(case when wake._is_finished(job.status)
+                                    then ' It ' || wake._walk_in_words(job, moment) || '.' end,
+                               ' A requeue goes on from there.') end end,
   case when wake._is_batch_job(job) then wake._why_lag_is_unseen(job) end,
   (select format(' It is a child of job %s.', wake._label_of(s.parent_id)) from wake._pass_steps s
    where s.job_id = job.id and s.pass_id = 0 and s.parent_id is not null));

@@ -15,6 +15,9 @@ create or replace function wake._headway(job wake.jobs, moment timestamptz, out 
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   walk wake._walk;
+  queue wake.queues;
+  rows_left float8;
+  shortest_pause float8;  -- the seconds from batch to batch that its sleep or its queue's rate allows
 begin
   if not wake._is_batch_job(job) then
     progress := (wake._index_build(job)).progress;
@@ -26,9 +29,15 @@ begin
   walk := wake._walk_of(job);
   progress := case when walk.passed is not null then least(walk.passed::float8 / greatest(walk.total, 1), 0.99)
                    when job.status <> 'succeeded' and (job._phase <> 'in_pass' or not wake._recurs(job)) then 0 end;
-  if job.enabled and job._phase in ('running', 'continued') and walk.held_by is null and walk.recent_rows > 0 then
-    eta := moment + make_interval(secs => least(
-      greatest(walk.total - walk.passed, 0) * greatest(walk.recent_seconds, 0) / walk.recent_rows, 1e9));
+  queue := (select q from wake.queues q where q.name = job.queue);
+  if job.enabled and job._phase in ('running', 'continued') and walk.held_by is null and walk.recent_rows > 0
+     and (queue.paused or wake._is_closed(queue, moment)) is not true then
+    rows_left := greatest(walk.total - walk.passed, 0);
+    shortest_pause := greatest(0, date_part('epoch', queue.starts_per) / nullif(queue.max_starts, 0),
+      (select date_part('epoch', p.wakes_at - walk.moved_at) from wake._progress_of(job) p));
+    eta := greatest(moment, nullif(job._retry_at, 'infinity'), (wake._room_in(queue, moment)).reopens_at)
+      + make_interval(secs => least(1e9, greatest(rows_left * walk.recent_seconds / walk.recent_rows,
+                                                  (ceil(rows_left / walk.size) - 1) * shortest_pause, 0)));
   end if;
   progress := round(progress::numeric, 4);
 end

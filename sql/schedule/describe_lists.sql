@@ -43,8 +43,8 @@ language sql immutable
 return number::text || case when number in (1, 21, 31) then 'st' when number in (2, 22) then 'nd'
                             when number in (3, 23) then 'rd' else 'th' end;
 
--- Values as the items of a list, such as "1", "2" and "5 to 9". Value n is called names[n], or else n. A step is spelled
--- out, since "every 7 minutes" would be untrue of */7 at the end of each hour.
+-- Values as the items of a list, such as "1", "2" and "5 to 9". Value n is called names[n], or else n. A step is
+-- spelled out, since "every 7 minutes" would be untrue of */7 at the end of each hour.
 create or replace function wake._items(numbers int[], names text[] default null) returns text[]
 language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 declare

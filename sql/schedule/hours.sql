@@ -15,7 +15,7 @@ begin
   return coalesce(wake._cron_after(cron, date_trunc('minute', moment, 'UTC') - interval '1 second', queue.timezone),
                   'infinity');
 exception when data_exception then
-  return 'infinity';
+  return timestamptz 'infinity';
 end
 $$;
 

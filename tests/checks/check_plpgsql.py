@@ -6,7 +6,9 @@ FINDINGS = """
     left join lateral (select tgrelid from pg_trigger where tgfoid = p.oid limit 1) trigger on true
     cross join plpgsql_check_function_tb(p.oid, coalesce(tgrelid, 0), fatal_errors => false, extra_warnings => false) c
     where p.pronamespace::regnamespace::text in ('wake', 'cron')
-      and p.prolang = (select oid from pg_language where lanname = 'plpgsql')"""
+      and p.prolang = (select oid from pg_language where lanname = 'plpgsql')
+      -- This one is there to cast text to a type that only its caller knows.
+      and not (p.proname = '_key_value' and c.message ~ 'different type')"""
 
 
 def test_plpgsql_check_finds_nothing(new_db, pgwake):

@@ -89,7 +89,7 @@ class Wait:
             raise Error(f"a wait cannot run a job of the kind {kind!r}. Leave that to a runner, and only wait.")
         if not self._may_scan and not is_own_work and kind != "wake.gate":
             raise Error(
-                "with the write level, a role can run only its own sql jobs that have no timeout and run in a "
+                "without the run level, a role can run only its own sql jobs that have no timeout and run in a "
                 "transaction. Leave this one to a runner, or have the installer give this role the run level."
             )
 

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import pytest
+from psycopg.errors import InvalidParameterValue
 
 import pgwake
 from support.batches import counts, in_batches, make_orders
@@ -134,3 +135,39 @@ def test_batches_run_in_read_committed_under_the_creators_search_path(db, member
         db.connect(app.role).execute("call wake.work()")
     assert (job.status, counts(app)) == ("succeeded", {1: 50})
     assert app.column("select distinct seen from orders") == [f"read committed, shop, off, {app.role}"]
+
+
+@pytest.mark.parametrize("schedule", ["@manual", "@yearly"])
+def test_a_requeue_goes_on_with_a_scheduled_walk_that_was_stopped_even_after_a_dismissal(app, clock, schedule):
+    job = in_batches(app, schedule=schedule)
+    app.execute("select wake.requeue('fill')")
+    for edits in "wake.cancel('fill')", "wake.cancel('fill'), wake.dismiss('fill')":
+        app.execute("call wake.work(max_jobs => 1)")
+        clock.advance("1 minute")
+        app.execute(f"select {edits}, wake.requeue('fill')")
+        assert app.value("select wake.why('fill')").count("has done about") == 1
+    app.execute("call wake.work()")
+    assert (counts(app), job.last_error) == ({1: 100}, None)
+
+    clock.advance("1 minute")
+    app.execute("select wake.requeue('fill')")
+    app.execute("call wake.work()")
+    assert counts(app) == {2: 100}
+
+
+def test_the_eta_allows_for_sleep_and_a_rate_and_there_is_none_in_a_closed_queue(db, app, clock):
+    in_batches(app, max_rows=10, sleep="1 minute")
+    app.execute("call wake.work()")
+    eta = "select eta - wake.now() from wake.job_status"
+    assert app.value(eta) == timedelta(minutes=9)
+
+    db.execute("insert into wake.queues (name, max_starts, starts_per) values ('default', 1, '1 hour')")
+    assert app.value(eta) == timedelta(hours=8, minutes=1)
+    db.execute("update wake.queues set open_during = '* 20 * * *'")
+    assert app.value(eta) is None
+
+
+def test_a_duration_with_no_unit_and_a_misspelt_in_batches_are_refused(app):
+    for args in {"in_batches": {"table_name": "orders", "sleep": 200}}, {"in_batch": {"table_name": "orders"}}:
+        with pytest.raises(InvalidParameterValue, match=r"no unit|no option"):
+            app.insert(command=SLOW, args=args)
