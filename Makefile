@@ -6,7 +6,8 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 # The tests that install pgwake again and again, or start servers of their own.
-SLOW := tests/faults tests/install tests/importing tests/databases $(wildcard tests/sql/test_pg_cron*.py)
+SLOW := tests/faults tests/install tests/importing tests/databases $(wildcard tests/sql/test_pg_cron*.py) \
+        tests/sql/batches tests/sql/long_work
 
 .PHONY: demo test test-slow test-all browser lint faults bench
 

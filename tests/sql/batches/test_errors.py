@@ -67,7 +67,7 @@ def test_a_deferred_constraint_is_narrowed_down_to_its_row_too(app):
     job = in_batches(app, "update orders set n = n + 1, parent = id where {batch}")
     assert "(id)=(42)" in failure(app, job)
     assert counts(app) == {1: 41, 0: 59}
-    assert "goes on from its checkpoint" in app.value("select wake.why('fill')")
+    assert "A requeue goes on from there" in app.value("select wake.why('fill')")
 
     app.execute("insert into parents values (42)")
     go_on(app, job)

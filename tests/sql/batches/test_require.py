@@ -22,7 +22,8 @@ def require(session, job="fill"):
 def not_done(session, job="fill"):
     with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState) as raised:
         require(session, job)
-    assert "pgwake wait" in raised.value.diag.message_hint
+    is_finished = "is finished" in raised.value.diag.message_primary
+    assert ("pgwake requeue" if is_finished else "pgwake wait") in raised.value.diag.message_hint
     return raised.value.diag.message_primary
 
 

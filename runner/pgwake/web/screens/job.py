@@ -20,7 +20,7 @@ select j.id, j.name, j.schedule, wake._in_words(j.schedule) as words, j.timezone
        j.last_error is not null as has_failed,
        s.state, s.next_run_at, s.last_runs, date_part('epoch', s.usual_duration) as usual_duration,
        wake._may_edit(j.owner) as is_ours, wake._has_work_to_cancel(j) as has_work_to_cancel,
-       (select pg_catalog.to_json(progress) from wake._backfill_progress(j.id) progress) as backfill
+       (select pg_catalog.to_json(slots.*) from wake._backfill_progress(j.id) slots) as backfill
 from wake.jobs j, wake.job_status s where j.id = %(id)s and s.job_id = %(id)s"""
 
 _EVENTS = """
