@@ -26,7 +26,7 @@ class FakeStore:
         self.answers.set()
         self.hangs = self.refuses_results = self.fails_once = False
 
-    def watch(self, on_change):
+    def watch(self, on_change, is_the_loop=False):
         self.notify = on_change
 
     async def scan(self, max_jobs, kinds):
@@ -42,6 +42,9 @@ class FakeStore:
 
     async def next_scan_in(self, kinds):
         return 3600
+
+    async def next_continuation_in(self, kinds):
+        return None
 
     async def finish(self, results):
         if self.refuses_results:

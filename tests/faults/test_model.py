@@ -135,7 +135,7 @@ BUGS = {
     ),
     "a cancel loses a continuation that has committed": (
         ("_has_effects", "{succeeded,continued}", "{succeeded}"),
-        (sql_jobs_commit, "status of run"),
+        (sql_jobs_commit, "what wake.finish returns"),
     ),
     "a continuation repeats its key": (
         ("_settle_long_run", "job._key := null;", ""),
