@@ -4,11 +4,13 @@ import logging
 import math
 import sys
 import time
+from collections.abc import Callable
 from datetime import timedelta
 
 import click
 
 from pgwake.cli import _query
+from pgwake.cli._options import duration_option
 from pgwake.client.wait import Look, Wait
 
 FAILED, TIMED_OUT, INTERRUPTED = 1, 3, 130
@@ -18,7 +20,12 @@ _EXPLAIN_AFTER_WHILE_RUNNING = 60.0
 _LOG_EVERY = 10.0  # seconds between two bars, where they cannot replace each other
 _BAR_WIDTH = 30
 
-wait_option = click.option("--wait", is_flag=True, help="Show progress until that work is over, as pgwake wait does.")
+
+def wait_options(command: Callable[..., None]) -> Callable[..., None]:
+    """--wait and its --timeout, for a command that asks for work."""
+    wait = click.option("--wait", is_flag=True, help="Show progress until that work is over, as pgwake wait does.")
+    timeout = duration_option("--timeout", None, "With --wait: stop waiting after this long. The job goes on.")
+    return wait(timeout(command))
 
 
 def check_timeout(timeout: float | None, wait: bool) -> None:

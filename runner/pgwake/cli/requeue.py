@@ -3,15 +3,14 @@
 import click
 
 from pgwake.cli import _job, _query, _waiting
-from pgwake.cli._options import dsn_option, duration_option, json_option
+from pgwake.cli._options import dsn_option, json_option
 from pgwake.errors import printable
 
 
 @click.command(cls=_job.JobCommand)
 @click.argument("job")
 @dsn_option
-@_waiting.wait_option
-@duration_option("--timeout", None, "With --wait: stop waiting after this long. The job goes on.")
+@_waiting.wait_options
 @json_option
 def requeue(job: str, dsn: str | None, wait: bool, timeout: float | None, as_json: bool) -> None:
     """Run a job now, ahead of all ordinary work.

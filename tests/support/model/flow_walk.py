@@ -8,7 +8,8 @@ from datetime import timedelta
 from psycopg.errors import InvalidParameterValue, ObjectNotInPrerequisiteState
 
 from support.model.edits import Refused
-from support.model.flows import GATE_TIMEOUT, SNOOZE, Flows, Job, next_hour
+from support.model.flow_job import GATE_TIMEOUT, SNOOZE, Job, next_hour
+from support.model.flows import Flows
 from support.model.trial import PREPARE, START, Disagreement, Trial
 
 QUEUES = ["default", "narrow"]
