@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
+from pgwake.errors import Error
+
 
 class _Live:
-    """What the runner and a kind tell each other about a run while it lasts. Handlers see only `should_stop`."""
+    """What the runner and a kind tell each other about a run while it lasts. Handlers do not see these."""
 
     _must_stop = False
     _has_heard = False
@@ -18,6 +20,8 @@ class _Live:
     _on_renewal: Callable[[], None] | None = None
     _why_waiting: Callable[[], str | None] | None = None
     """While the command cannot start, this says why."""
+    _output_so_far: Callable[[], str | None] | None = None
+    _share_done: float | None = None
 
 
 class _ShouldStop:
@@ -60,6 +64,12 @@ class Run(_Live):
 
     def __post_init__(self) -> None:
         self.idempotency_key = self.idempotency_key or f"pgwake-{self.job_id}-{self.scheduled_for.timestamp()}"
+
+    def set_progress(self, done: float, total: float) -> None:
+        """Say how much of the work is done. It costs next to nothing, and `wake.job_status` shows it in seconds."""
+        if not (0 <= done < math.inf and 0 <= total < math.inf):
+            raise Error(f"progress of {done} out of {total} is not valid. Give two finite numbers, 0 or more.")
+        self._share_done = 1.0 if done >= total else float(done) / float(total)
 
 
 @dataclass(frozen=True, slots=True)

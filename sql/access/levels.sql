@@ -97,10 +97,11 @@ begin
                                   '_run_batch', '_take_batch', '_open_walk', '_lock_walk', '_apply_batch',
                                   '_execute_under', '_ask_under', '_check_batch_command', '_batch_table',
                                   '_planned_scans', '_what_holds', '_finish_walk', '_finish_small_walk',
-                                  '_end_required', '_check_batch_job', '_fire_deferred_checks'))
+                                  '_end_required', '_check_batch_job', '_fire_deferred_checks', 'set_progress',
+                                  'mute', '_mute', '_retry_all'))
     or (rank >= 3 and proname in ('scan', 'adopt', 'recover', 'finish_many', 'hand_back', 'heartbeat', 'renew',
                                   'next_scan_in', 'note_waiting', 'delay_retry', 'forbid_retry', 'note_logins',
-                                  'hold_deliveries', 'check_alerts')));
+                                  'hold_deliveries', 'check_alerts', 'note_progress', 'sign_off')));
   select string_agg(oid::regclass::text, ', ') into relations
   from pg_class
   where relnamespace = 'wake'::regnamespace and relkind in ('r', 'v', 'S') and pg_has_role(relowner, 'usage');

@@ -58,7 +58,7 @@ begin
   if to_regrole(quote_ident(alert.owner)) is null or not wake._may_read(alert.owner) then
     raise exception 'the alert''s owner % may not read wake.jobs', wake._quote(alert.owner);
   end if;
-  insert into wake._alerts (alert_id, events_since) values (alert.id, alert.created_at) on conflict do nothing;
+  perform wake._remember_alert(alert);
   select * into state from wake._alerts where alert_id = alert.id for update;
 
   -- While a delivery is under way, the items must stay as it has them. Otherwise the lock keeps it from starting.
@@ -74,18 +74,27 @@ begin
   end if;
 
   state := wake._gather_news(alert, state, wake.now());
-  message := wake._news_message(alert);
+  if state.muted_until is not null then
+    -- What comes and goes during a mute is never told. What is still wrong at its end is news again.
+    delete from wake._alert_items where alert_id = alert.id and not is_present and told_at is null;
+    update wake._alert_items set is_untold = is_present
+    where alert_id = alert.id and is_untold <> is_present and state.muted_until <= wake.now();
+    state.muted_until := case when state.muted_until > wake.now() then state.muted_until end;
+    perform wake._describe_items(alert.id, wake.now(), afresh => true) where state.muted_until is null;
+  end if;
+  message := case when state.muted_until is null then wake._news_message(alert) end;
   if message is not null then
     state.delivery_id := wake._deliver(alert, message, state.delivery_id, due_by, is_test => false);
   else
-    delete from wake.jobs where id = state.delivery_id;  -- the alert has been changed, and no longer covers its news
+    delete from wake.jobs where id = state.delivery_id;  -- the alert is muted, or no longer covers its news
     state.delivery_id := null;
   end if;
   update wake._alerts
-  set (delivery_id, events_since, events_seen, flooded)
-    = (state.delivery_id, state.events_since, state.events_seen, state.flooded)
+  set (delivery_id, events_since, events_seen, flooded, muted_until)
+    = (state.delivery_id, state.events_since, state.events_seen, state.flooded, state.muted_until)
   where alert_id = alert.id;
-  return coalesce('job ' || state.delivery_id || ' delivers the news', 'no news');
+  return coalesce('job ' || state.delivery_id || ' delivers the news',
+                  'muted until ' || wake._utc(state.muted_until), 'no news');
 end
 $$;
 

@@ -20,19 +20,24 @@ return case when item.job_id is null then 'the database'
                            where item.job_id in (a.delivery_id, a.test_id) limit 1), '')
                  || 'job ' || item.job_id::text end;
 
--- An item's part of the text.
-create or replace function wake._item_in_words(item wake._alert_items, is_new boolean, width int) returns text
+-- The part of the text for some jobs with one cause. items has the first three of them.
+create or replace function wake._items_in_words(items wake._alert_items[], jobs bigint, hint text, is_new boolean,
+  width int)
+returns text
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  item wake._alert_items := items[1];
+  subjects text := concat((select string_agg(wake._subject_in_words(one, width), ', ') from unnest(items) one),
+                          ' and ' || nullif(jobs - cardinality(items), 0) || ' more');
 begin
   if not is_new then
-    return concat('- ', item.outcome, ': ', wake._subject_in_words(item, width), ' (', item.problem, ')',
-                  ': ' || wake._outcome_in_words(item));
+    return concat('- ', item.outcome, ': ', subjects, ' (', item.problem, ')', ': ' || wake._outcome_in_words(item));
   end if;
-  return concat('- ', item.problem, ': ', wake._subject_in_words(item, width),
+  return concat('- ', item.problem, ': ', case when jobs > 1 then jobs || ' jobs with one cause: ' end, subjects,
                 case when not item.is_present then format(' (%s since)', item.outcome)
                      when item.settles_after is not null then ' (it has come back)' end,
                 E'\n  ' || wake._inert(item.detail, width),
-                case when item.is_present then E'\n  Fix: ' || wake._inert(item.hint, width) end);
+                case when item.is_present then E'\n  Fix: ' || wake._inert(coalesce(hint, item.hint), width) end);
 end
 $$;
 
@@ -50,38 +55,49 @@ begin
 end
 $$;
 
--- One of the two lists, with 100 entries at most, and its part of the text, which shows a few. Each code gets its turn,
--- so that a flood of one hides no other. The text leaves out that a job gave up where it says that the job is failing.
+-- One of the two lists, with 100 entries at most, and its part of the text, which shows a few causes. Each code gets
+-- its turn, so that a flood of one hides no other. The text leaves out that a job gave up if it says it is failing.
 create or replace function wake._news_section(alert_id bigint, is_new boolean, shown int, width int,
   out entries jsonb, out lines text)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
   total bigint;
+  left_out bigint;
   all_mended boolean;
 begin
   with news as (
-    select i as item, i.problem,
+    select i as item, i.problem, j.kind, j.queue,
            i.problem = 'gave_up' and count(*) filter (where i.problem = 'failing') over (partition by i.subject) > 0
              as is_repeat,
-           row_number() over (partition by i.problem order by i.detail is null, i.job_id) as turn
-    from wake._alert_items i
+           row_number() over (partition by i.problem order by i.detail is null, i.job_id) as turn,
+           coalesce(case when i.problem not in ('failing', 'gave_up', 'no_runner') then null
+                         when is_new and i.is_present then wake._cause_of(i.problem, j)
+                         else row(i.outcome, i.replaced_by, case when is_new then wake._pattern_of(i.detail) end)::text
+                    end, 'job ' || i.subject) as cause
+    from wake._alert_items i left join wake.jobs j on j.id = i.job_id
     where i.alert_id = alert_id and case when is_new then i.is_untold else i.outcome is not null end),
-  ranked as (
-    select item, is_repeat,
-           row_number() over (order by is_repeat, turn, array_position(wake._news_codes(), news.problem)) as place
-    from news)
-  select coalesce(jsonb_agg(wake._item_as_entry(r.item, is_new) order by r.place) filter (where r.place <= 100), '[]'),
-         string_agg(wake._item_in_words(r.item, is_new, width), E'\n' order by r.place)
-           filter (where r.place <= shown and not r.is_repeat),
-         count(*) filter (where not r.is_repeat), bool_and((r.item).outcome = 'mended')
-  into entries, lines, total, all_mended
-  from ranked r;
+  causes as (
+    select n.problem, (array_agg(n.item order by n.turn))[: case when width < 200 then 1 else 3 end] as items,
+           count(*) as jobs, array_agg(distinct n.kind) as kinds, array_agg(distinct n.queue) as queues,
+           row_number() over (partition by n.problem order by min(n.turn)) as turn
+    from news n where not n.is_repeat group by n.problem, n.cause),
+  told as (select * from causes c order by c.turn, array_position(wake._news_codes(), c.problem) limit shown)
+  select (select coalesce(jsonb_agg(wake._item_as_entry(n.item, is_new)), '[]')
+          from (select * from news order by is_repeat, turn, array_position(wake._news_codes(), news.problem)
+                limit 100) n),
+         (select string_agg(wake._items_in_words(t.items, t.jobs, (
+                   select wake._hint_for_all(t.problem, j, t.kinds, t.queues) from wake.jobs j
+                   where j.id = (t.items[1]).job_id and t.jobs > 1 and is_new), is_new, width), E'\n') from told t),
+         count(*) filter (where not is_repeat), count(*) filter (where not is_repeat) - (select sum(jobs) from told),
+         bool_and((item).outcome = 'mended')
+  into entries, lines, total, left_out, all_mended
+  from news;
 
   lines := format(case when is_new then '%s new %s:' when all_mended then '%s resolved %s:'
                        else '%s %s no longer listed:' end, total,
                   case when total = 1 then 'problem' else 'problems' end)
-    || E'\n' || lines || case when total > shown then format(E'\n- and %s more', total - shown) else '' end;
+    || E'\n' || lines || case when left_out > 0 then format(E'\n- and %s more', left_out) else '' end;
 end
 $$;
 

@@ -18,6 +18,7 @@
 --   events_since   where to go on reading events. It lags by a minute, since an event may commit late
 --   events_seen    the events after that time that it has read already
 --   flooded        the codes that had too many jobs to list at its last check
+--   muted_until    when its mute ends, until a check has found that it has
 
 -- The most jobs that an alert follows one by one, for each code.
 create or replace function wake._most_items() returns int
@@ -97,8 +98,9 @@ end
 $$;
 
 -- Gives the first thousand items that are news their words. They are kept, since the problem may be gone by the time
--- that it is told.
-create or replace function wake._describe_items(alert_id bigint, moment timestamptz) returns void
+-- that it is told. afresh replaces the words of those that wake.problems still lists.
+create or replace function wake._describe_items(alert_id bigint, moment timestamptz, afresh boolean default false)
+returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
@@ -112,7 +114,8 @@ begin
     select first.problem, first.subject
     from (select n.*, row_number() over (partition by n.problem order by n.job_id) as place from wake._alert_items n
           where n.alert_id = alert_id and n.is_untold and n.job_id is not null) first
-    where first.detail is null order by first.place limit 1000);
+    where first.detail is null or (afresh and first.gone_at is null and first.problem = any(wake._problem_codes()))
+    order by first.place limit 1000);
 end
 $$;
 

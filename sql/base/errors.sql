@@ -10,9 +10,11 @@ create or replace function wake._quote(value text) returns text
 language sql stable
 return coalesce(to_json(case when length(value) > 200 then left(value, 200) || '...' else value end)::text, 'NULL');
 
+-- An error's first line, as it reads: its own quotes and backslashes stay as they are.
 create or replace function wake._first_line(error text) returns text
 language sql stable
-return wake._quote(split_part(left(error, 1000), E'\n', 1));
+return regexp_replace(wake._quote(split_part(left(error, 1000), E'\n', 1)) collate "C", E'\\\\(["\\\\])', E'\\1', 'g')
+       collate "default";
 
 -- Keeps both ends of a long text: the start says what ran, and the end says how it went.
 create or replace function wake._clip(value text) returns text

@@ -103,11 +103,13 @@ begin
   ended as materialized (
     select run.*,
            case when is_long or status in ('snoozed', 'continued') or ending ? 'spawned'
-                then wake._note_progress(run_id, job_id, scheduled_for, status, ending, finished_at) end as progress
+                then wake._add_to_progress(run_id, job_id, scheduled_for, status, ending, finished_at,
+                                           coalesce((ending ->> 'done')::float8, done)) end as progress
     from (
       select l.run_id, l.job_id, l.scheduled_for, l.attempt, l.cause, l.runner, l.owner, l.job_name, l.timeout,
         job.address as job_address, l.started_at, coalesce((report).finished_at, moment) as finished_at, (report).error,
-        wake._clip((report).output) as output, (report).handed_back, (report).rolled_back, (report).ending, job.is_long,
+        coalesce(wake._clip((report).output), l.output) as output, (report).handed_back, (report).rolled_back,
+        (report).ending, job.is_long, l.done,
         case when (report).finished_at is not null and wake._has_effects((report).status) then (report).status
              else wake._run_status((report).status, moment - l.started_at >= l.timeout,
                                    coalesce(job.is_stopping, wake._was_cancelled(l.job_id, l.run_id, l.outlives_job)))

@@ -5,6 +5,7 @@
 --   checkpoint             where a run that has continued is to go on
 --   delay, give_up_after   in seconds
 --   spawned                it has spawned children
+--   done                   the share of the work that a SQL job has said is done
 --
 -- A SQL job builds its ending in wake._endings as it goes. Its success takes that row out again, before the commit.
 -- Once a run is recorded, its ending is in wake._progress, and that of its result only marks it as long work.
@@ -133,8 +134,8 @@ end
 $$;
 
 -- Adds a run that has ended to its occurrence's progress, and returns that. All NULL if the occurrence is not long.
-create or replace function wake._note_progress(run_id bigint, job_id bigint, slot timestamptz, status text,
-  ending jsonb, finished_at timestamptz)
+create or replace function wake._add_to_progress(run_id bigint, job_id bigint, slot timestamptz, status text,
+  ending jsonb, finished_at timestamptz, done float8 default null)
 returns wake._progress
 language plpgsql as $$
 #variable_conflict use_variable
@@ -159,6 +160,11 @@ begin
     p.snoozed_since := null;
     p.deadline := null;
   end if;
+  if status = 'continued' and done is not null then
+    p.pace := wake._pace(p, done, finished_at);
+    p.done := done;
+    p.done_at := finished_at;
+  end if;
   if resumes then
     p.latest_runs := p.latest_runs || run_id;
     if cardinality(p.latest_runs) > 10 then
@@ -169,6 +175,7 @@ begin
   update wake._progress known
   set run_id = run_id, runs = p.runs + resumes::int, latest_runs = p.latest_runs[cardinality(p.latest_runs) - 9 :],
       snoozes = p.snoozes, snoozed_since = p.snoozed_since, deadline = p.deadline,
+      done = p.done, done_at = p.done_at, pace = p.pace,
       checkpoint = case when status = 'continued' then ending -> 'checkpoint' else known.checkpoint end,
       result = coalesce(case when status in ('succeeded', 'continued') then ending -> 'result' end, known.result),
       wakes_at = case when resumes

@@ -29,7 +29,7 @@ begin
   with taken as (delete from wake._signals s where s.job_id = job.id returning s.*)
   select * into signal from taken where (taken.slot = job._occurrence) is not false;
   if signal.job_id is null and moment < deadline then
-    perform wake._note_progress(run_id, job.id, job._occurrence, 'snoozed',
+    perform wake._add_to_progress(run_id, job.id, job._occurrence, 'snoozed',
       wake._resumption('snoozed', null, least(timeout, '366 days'), least(timeout, '366 days')), moment);
     perform wake._end_unrecorded(run_id, 'snoozed', coalesce(opened_at, moment), actor);
     if opened_at is null then

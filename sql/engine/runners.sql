@@ -8,13 +8,15 @@
 --   _last_gap, _last_gap_at   the latest gap of a minute or more, normal or not, and when it ended
 --   _steady                   two such gaps in a row have been alike, so it is a heartbeat
 --   _stands_in                it may be just a sweep by hand beside a daemon, and has only that daemon's patience
+--   _has_signed_off           it has exited in good order, at its last_scan_at
 --   _only_owner               it is this role's wake.work
 --   _role, _trusted_owners    whose shell and HTTP jobs it may run
 --   _place                    the database that it scanned, which tells its row from a copy of it
 
 create or replace function wake._patience(runner wake.runners) returns interval
 language sql immutable
-return coalesce(3 * runner._poll + interval '1 minute', runner._stands_in, 2 * runner._gap + interval '5 minutes');
+return coalesce(case when runner._has_signed_off then interval '30 seconds' end, 3 * runner._poll + interval '1 minute',
+                runner._stands_in, 2 * runner._gap + interval '5 minutes');
 
 create or replace function wake._runner_key(runner text, kinds text[], queues text[], only_owner text) returns text
 language sql stable
@@ -95,11 +97,26 @@ begin
           (select place from wake._here))
   on conflict on constraint runners_pkey do update
   set (last_scan_at, _poll, _gap, _gap_seen_at, _last_gap, _last_gap_at, _steady, _stands_in, _role, _trusted_owners,
-       _place)
+       _place, _has_signed_off)
     = (excluded.last_scan_at, excluded._poll, excluded._gap, excluded._gap_seen_at, excluded._last_gap,
        excluded._last_gap_at, excluded._steady, excluded._stands_in, excluded._role, excluded._trusted_owners,
-       excluded._place);
+       excluded._place, null);
 exception when others then
   raise warning 'this scan could not be noted in wake.runners: %', wake._first_line(sqlerrm);  -- its claims stand
 end
 $$;
+
+-- A runner that scans for fewer kinds for a while has several rows.
+create or replace function wake.sign_off(runner text, kinds text[] default null, queues text[] default null)
+returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+begin
+  update wake.runners r set _has_signed_off = true, last_scan_at = wake.now()
+  where r.runner = runner and (kinds is null or r.kinds <@ kinds) and r.queues is not distinct from queues
+    and r._only_owner is null and r._has_signed_off is not true
+    and r.last_scan_at >= wake.now() - wake._patience(r);
+end
+$$;
+comment on function wake.sign_off is
+  'For runners: says that this one has exited. Its jobs have no runner if none takes them over within 30 seconds.';

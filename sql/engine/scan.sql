@@ -23,7 +23,7 @@ declare
   noted_at timestamptz;
 begin
   select s.environment, moment - wake._elapsed(s.retention),
-         (select r.last_scan_at from wake.runners r where r._key = runner_key),
+         (select r.last_scan_at from wake.runners r where r._key = runner_key and r._has_signed_off is null),
          (select true from wake._unscheduled order by created_at, id limit 1)
            or (select true from wake._to_look_at where look_at <= moment order by look_at limit 1),
          (select true from wake._flow_work order by job_id limit 1), (select true from wake._gates limit 1)

@@ -10,10 +10,13 @@ language plpgsql as $$
 declare
   outer_mark text;
   missing record;
+  linked_to text[];
 begin
   perform from wake._flow_links l, lateral (select from wake.jobs p where p.id = l.parent_id for no key update) parent
   where l.step_id = any(step_ids);
-  delete from wake._flow_links where step_id = any(step_ids);
+  with old as (delete from wake._flow_links where step_id = any(step_ids) returning parent_id, parent_name)
+  select array_agg(parent_id::text) || array_agg(parent_name) into linked_to from old
+  where (select true from wake.jobs p where p.id = parent_id) is null;
 
   outer_mark := wake._begin_own_write();
   update wake.jobs set _linked_as = hash_array(after) where id = any(step_ids);
@@ -32,11 +35,15 @@ begin
     select parent_id, step_id, name from named where parent_id is not null
     on conflict do nothing)
   select step_id, entry into missing from named where parent_id is null and not wake._is_finished(status) limit 1;
-  if found then
+  if found and missing.entry = any(linked_to) then
+    perform wake._refuse(
+      format('job %s cannot be deleted, since step %s follows it', wake._quote(missing.entry),
+             wake._label_of(missing.step_id)),
+      'First take it out of the step''s "after", or delete its steps with it.');
+  elsif found then
     perform wake._refuse(
       format('step %s follows %s, which does not exist', wake._label_of(missing.step_id), wake._quote(missing.entry)),
-      'Create that job, or take it out of the step''s "after". To delete a job, delete its steps in the same '
-      'transaction.');
+      'Create that job, or take it out of the step''s "after".');
   end if;
 
   -- Writing the parents, not just locking them, makes an edit of them that has an older snapshot fail with 40001.

@@ -6,7 +6,7 @@ create or replace function wake._problem_codes() returns text[]
 language sql immutable
 return '{paused,triggers_disabled,sequence_behind,broken_flow,invalid_schedule,unscheduled,missing_owner,stale,
          queue_paused,no_runner,cannot_run,clock_jump,long_running,blocked,overdue,always_skipped,interrupted,failing,
-         old_transaction,cannot_prune}'::text[];
+         alert_paused,old_transaction,cannot_prune}'::text[];
 
 -- The codes that an alert can tell of.
 create or replace function wake._news_codes() returns text[]
@@ -116,6 +116,14 @@ begin
       'An alert adds its message to them.');
   end if;
   perform wake._check_work(delivery, null), wake._check_alert_filters(job);
+end
+$$;
+
+-- Gives an alert its row in wake._alerts. A paused alert is found by that row, since no index has the disabled jobs.
+create or replace function wake._remember_alert(alert wake.jobs) returns void
+language plpgsql as $$
+begin
+  insert into wake._alerts (alert_id, events_since) values (alert.id, alert.created_at) on conflict do nothing;
 end
 $$;
 

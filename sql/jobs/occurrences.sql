@@ -95,6 +95,12 @@ begin
 end
 $$;
 
+-- The slot that wake.retry would do. It keeps one even where a requeue would be new work.
+create or replace function wake._slot_to_retry(job wake.jobs) returns timestamptz
+language sql stable
+return coalesce(wake._kept_slot(job), wake._unfinished_slot(job),
+                (select scheduled_for from wake._latest_runs(job.id, 1)));
+
 -- The error of the latest slot that the job has given up, if that failure still stands.
 create or replace function wake._standing_error(job_id bigint) returns text
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$

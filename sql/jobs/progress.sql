@@ -7,6 +7,7 @@
 --   wakes_at          when the job is to go on, if its latest run has snoozed or continued
 --   snoozes           how many runs in a row have snoozed, since snoozed_since. A gate's wait counts as a snooze
 --   deadline          when those snoozes must end
+--   done, done_at     the share of its work that was done when a run last continued. wake._pace explains pace
 --   runs              how many runs have snoozed or continued. History has only those in latest_runs
 --   spawned_in        its latest run that spawned any children
 --   awaits_children   those children have not all ended well yet

@@ -69,6 +69,8 @@ begin
               else wake._edit_one_off(new, null, new.next_due_at is not null, wake.now()) end;
   if new.dedupe_key is not null then
     perform wake._check_key(new, null);
+  elsif not new.enabled and new.kind = 'wake.alert' then
+    perform wake._remember_alert(new);
   end if;
   return new;
 end
@@ -101,6 +103,7 @@ begin
   end if;
   if new.enabled <> old.enabled then
     perform wake._user_event(new, case when new.enabled then 'resumed' else 'paused' end);
+    perform wake._remember_alert(new) where new.kind = 'wake.alert';
   end if;
 
   if (new.command, new.args) is distinct from (old.command, old.args) then

@@ -74,6 +74,7 @@ begin
       ('runs history', 'finished_at', 'When it was reported or found lost.'),
       ('runs history', 'output', 'What it printed or returned. The middle of a long text is cut.'),
       ('runs history', 'error', 'Why it did not succeed.'),
+      ('runs', 'pid', 'The backend of a live SQL run.'),
       ('runs', 'duration', 'How long it took. NULL while it is live.'),
       ('runs history', 'result', 'The result that it succeeded with.'),
       ('history', 'dropped_runs', 'How many earlier runs of its occurrence snoozed or continued, and were not kept.'),
@@ -84,7 +85,7 @@ begin
       ('events', 'at', 'When it happened.'),
       ('events', 'event',
        'adopted, invalid_schedule, recovered, skipped, merged, gave_up, opened, discarded; '
-       'or requeued, backfilled, dismissed, signalled, paused, resumed, changed, deleted.'),
+       'or requeued, backfilled, dismissed, signalled, muted, paused, resumed, changed, deleted.'),
       ('events', 'detail', 'The reason, the time or the columns concerned.'),
       ('events', 'actor', 'The role or the runner that did it.'),
 
@@ -109,13 +110,22 @@ begin
       ('job_status', 'state',
        'waiting, due, running, retrying, snoozed, continuing, waiting_for_children, waiting_for_signal, disabled, '
        'ended, unscheduled or invalid; or succeeded, failed or cancelled.'),
-      ('job_status', 'next_run_at', 'The next start, whether a slot, a requeue or a retry.'),
+      ('job_status', 'next_run_at', 'The next start, whether a slot, a requeue or a retry. NULL under a pause.'),
       ('job_status', 'last_runs',
        'Up to ten runs, the newest last: a tick for a success, a cross for a failure, a dash if cancelled or skipped, '
        'z for a snooze, and > for a continuation.'),
       ('job_status', 'usual_duration', 'The median of the successes among those runs.'),
-      ('job_status', 'progress', 'From 0 to 1, for a batch job or an index build.'),
-      ('job_status', 'eta', 'When a batch job will be done, at its recent speed.'),
+      ('job_status', 'progress', 'From 0 to 1, for a batch job, an index build or a job that sets its progress.'),
+      ('job_status', 'eta', 'When such a job will be done, at its recent speed.'),
+
+      ('failures', '', 'The failing jobs, grouped by their cause.'),
+      ('failures', 'error', 'The first line of the latest error. The others differ only in numbers or quoted values.'),
+      ('failures', 'kind', 'The kind of these jobs.'),
+      ('failures', 'queue', 'Their queue.'),
+      ('failures', 'jobs', 'How many they are.'),
+      ('failures', 'first_at', 'When the first of them began to fail like this.'),
+      ('failures', 'last_at', 'When one of them last did.'),
+      ('failures', 'job_ids', 'Their ids.'),
 
       ('problems', '', 'What keeps jobs from running as they should. Empty when all is well. It needs no runner.'),
       ('problems', 'job_id', 'The job''s id. NULL when the row is not about one job.'),

@@ -1,5 +1,5 @@
--- What a SQL job can say about its own run: wake.snooze, wake.give_up, wake.skip_run, wake.continue_from and
--- wake.set_result. And what it can ask: wake.last_checkpoint and wake.args.
+-- What a SQL job can say about its own run: wake.snooze, wake.give_up, wake.skip_run, wake.continue_from,
+-- wake.set_result and wake.set_progress. And what it can ask: wake.last_checkpoint and wake.args.
 
 -- Any session can set wake.run_id. So this is all NULL unless that run is live, and the caller may act as its owner.
 create or replace function wake._current_run() returns wake._leases
@@ -110,6 +110,32 @@ begin
 end
 $$;
 comment on function wake.set_result is 'In a SQL job: the result of its occurrence, if that succeeds.';
+
+-- A job may call this for each row. So it does its work only when the share has moved by a thousandth.
+create or replace function wake.set_progress(done float8, total float8) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  share constant float8 := wake._share_done(done, total);
+  millionths constant int := round(share * 1000000);
+  mark constant text := concat(current_setting('wake.run_id', true), ' ', millionths / 1000);
+  run_id bigint;
+  earlier int[];
+begin
+  if mark = current_setting('wake.progress', true) then
+    return;
+  end if;
+  run_id := (wake._own_run('wake.set_progress', false)).run_id;
+  earlier := array(select wake._millionths_shown(pg_backend_pid()));
+  perform set_config('wake.progress', mark, true), pg_try_advisory_lock_shared(wake._progress_locks(), millionths);
+  perform pg_advisory_unlock_shared(wake._progress_locks(), shown) from unnest(earlier) shown;
+  if current_setting('wake.transaction', true) is distinct from 'off'
+     and not current_setting('transaction_read_only')::boolean then
+    perform wake._add_to_ending(run_id, jsonb_build_object('done', share));  -- in case it continues
+  end if;
+end
+$$;
+comment on function wake.set_progress is
+  'In a SQL job: says how much of its work is done. wake.job_status shows that at once, with an eta.';
 
 create or replace function wake.last_checkpoint() returns jsonb
 language plpgsql stable security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$

@@ -68,17 +68,17 @@ begin
   end if;
 
   if requeued._is_long and wake._has_stopped_manual_work(requeued) and not wake._is_batch_job(requeued) then
-    raise notice 'job % starts afresh, and not where its last work stopped', wake._quote(job)
+    raise notice 'job % starts afresh, and not where its last work stopped', wake._label(requeued)
       using hint = format('To go on with that work instead: update wake.jobs set execute_at = null where id = %s; '
                           'select wake.retry(%1$s);', job_id);
   end if;
   if wake._recurs(requeued) and num_nonnulls(command, args) > 0 then
-    raise notice 'job % keeps its new % for all later runs too', wake._quote(job),
+    raise notice 'job % keeps its new % for all later runs too', wake._label(requeued),
       concat_ws(' and ', case when command is not null then 'command' end, case when args is not null then 'args' end)
       using hint = 'For one run with other values, use wake.enqueue.';
   end if;
 
-  perform wake._say_what_holds(requeued, format('job %s is requeued', wake._quote(job)));
+  perform wake._say_what_holds(requeued, format('job %s is requeued', wake._label(requeued)));
 end
 $$;
 comment on function wake.requeue(text, text, jsonb) is
@@ -130,8 +130,7 @@ begin
     return;
   elsif job._phase is null then
     job._cause := case when job.after is null then 'retry' else 'after' end;
-    job._occurrence := coalesce(wake._kept_slot(job), wake._unfinished_slot(job),
-                                (select scheduled_for from wake._latest_runs(job.id, 1)), job.execute_at);
+    job._occurrence := coalesce(wake._slot_to_retry(job), job.execute_at);
     job._phase := 'requeued';
     job._retry_at := job.execute_at;
   end if;
@@ -177,6 +176,28 @@ $$;
 comment on function wake.retry(text, boolean) is
   'Requeues what has failed, for the same slot: the job, or the failed steps of its flow. Returns how many.';
 
+-- Retries these jobs in turn. One that is refused, such as another role's, stops no other. refusal is the first reason.
+create or replace function wake._retry_all(job_ids bigint[], out retried bigint, out refused bigint, out refusal text)
+language plpgsql set search_path = pg_catalog, pg_temp set client_min_messages = warning as $$
+declare
+  job_id bigint;
+begin
+  retried := 0;
+  refused := 0;
+  for job_id in select id from unnest(job_ids) id order by id loop
+    begin
+      retried := retried + wake.retry(job_id::text, in_turn => true);
+    exception when undefined_object then
+      null;  -- it has been deleted meanwhile
+    when insufficient_privilege or invalid_parameter_value or object_not_in_prerequisite_state or unique_violation
+         or lock_not_available then
+      refused := refused + 1;
+      refusal := coalesce(refusal, format('job %s: %s', wake._label_of(job_id), sqlerrm));
+    end;
+  end loop;
+end
+$$;
+
 create or replace function wake.dismiss(job text) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -221,7 +242,7 @@ begin
     edited := wake._start_backfill(job_id, since, until);
   end if;
   if edited._backfill_left > 0 then
-    perform wake._say_what_holds(edited, format('the backfill of job %s is queued', wake._quote(job)));
+    perform wake._say_what_holds(edited, format('the backfill of job %s is queued', wake._label(edited)));
   end if;
   return coalesce(edited._backfill_left, 0);
 end

@@ -173,7 +173,7 @@ begin
   update wake.jobs set enabled = false where id = job_id;
   if exists (select from wake.jobs j where j.id = job_id and j.after is not null and wake._recurs(j)
                                         and not wake._is_in_long_work(j)) then
-    raise notice 'step % does not wait while it is paused: each pass skips it', wake._quote(job)
+    raise notice 'step % does not wait while it is paused: each pass skips it', wake._label_of(job_id)
       using hint = 'To run it in a pass that has skipped it, resume it and then requeue it.';
   end if;
 end

@@ -24,6 +24,13 @@ return kind in ('wake.alert', 'wake.gate')  -- any runner checks alerts, and any
     or ((kinds is null or kind = any(kinds)) and (queues is null or queue = any(queues))
         and (only_owner is null or only_owner::name = worker));
 
+-- The runner that was the last to serve such a job. All NULL if none is remembered.
+create or replace function wake._last_runner(job wake.jobs) returns wake.runners
+language sql stable
+return (select r from wake.runners r
+        where wake._serves(r.kinds, r.queues, r._only_owner, job.kind, job.queue, wake._worker(job))
+        order by r.last_scan_at desc limit 1);
+
 -- Why nobody is there to take a job; NULL when somebody is.
 create or replace function wake._unserved(job wake.jobs, moment timestamptz) returns text
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
@@ -43,11 +50,10 @@ begin
            else format('its owner %s is not the role that calls it', wake._quote(job.owner)) end;
   end if;
 
-  select * into latest from wake.runners r
-  where wake._serves(r.kinds, r.queues, r._only_owner, job.kind, job.queue, wake._worker(job))
-  order by r.last_scan_at desc limit 1;
-  return absence || case when found then format('; the last was %s, %s ago', wake._quote(latest.runner),
-                                                wake._span(latest.last_scan_at, moment)) else '' end;
+  latest := wake._last_runner(job);
+  return concat(absence, case when latest.runner is not null then
+    format('; the last was %s, %s%s ago', wake._quote(latest.runner),
+           case when latest._has_signed_off then 'which exited ' end, wake._span(latest.last_scan_at, moment)) end);
 end
 $$;
 

@@ -36,6 +36,14 @@ language sql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = 
   from (select array(select status from wake._latest_runs(job_id, 2))) latest (statuses)
 $$;
 
+create or replace function wake._is_failing(job wake.jobs) returns boolean
+language sql stable
+return case when job.last_error is null or not job.enabled or job.status in ('succeeded', 'cancelled') then false
+            when job.status = 'failed' then true
+            when job._phase <> 'in_pass' and job._hand_backs > 0  -- nothing but hand-backs so far
+                 and job.retries <= greatest(job._hand_backs - wake._free_hand_backs(), 0) then false
+            else wake._keeps_failing(job.id, job.retries) is true end;
+
 -- Whether to tell apart the jobs that wake.work could run. That matters only while somebody calls it.
 create or replace function wake._any_worker(moment timestamptz) returns boolean
 language sql stable
@@ -109,11 +117,7 @@ begin atomic
        when isfinite(j.next_due_at) or (wake._is_linked(j) and not wake._needs_a_time(j))
          then wake._next_start(j) = 'infinity' and j._phase is distinct from 'spawned'
        else (j.updated_at between (select expected_since from scans) and moment) is not true end)),
-    ('failing', case when j.last_error is null or j.status in ('succeeded', 'cancelled') then false
-                     when j.status = 'failed' then true
-                     when j._phase <> 'in_pass' and j._hand_backs > 0  -- nothing but hand-backs so far
-                          and j.retries <= greatest(j._hand_backs - wake._free_hand_backs(), 0) then false
-                     else wake._keeps_failing(j.id, j.retries) end),
+    ('failing', wake._is_failing(j)),
     -- A schedule that does not parse is found with the others like it.
     ('invalid_schedule', case when j._schedule_error is null or wake._is_plain(j) then false
                               else (wake._try_slot(j.schedule, j.timezone, moment, null)).error is null end),
@@ -141,6 +145,10 @@ begin atomic
   select 'cannot_run', j.id from wake.jobs j
   where j.kind = 'wake.alert' and j.enabled and j.status = 'pending' and j._run_id is null
     and (only_job is null or j.id = only_job) and (wake._alert_obstacle(j, moment)).detail is not null
+  union all
+  select 'alert_paused', a.alert_id from wake._alerts a
+  where (only_job is null or a.alert_id = only_job)
+    and (select not j.enabled and j.kind = 'wake.alert' from wake.jobs j where j.id = a.alert_id)
   union all
   -- wake.work renews no lease. It locks the lease's row instead, which keeps recovery away.
   select case when run.abandoned then 'stale' when l.waits_because is not null then 'cannot_run'

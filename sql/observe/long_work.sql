@@ -44,10 +44,7 @@ $$;
 create or replace function wake._why_long(job wake.jobs, moment timestamptz) returns text
 language sql stable
 return concat(
-  case when job._phase = 'spawned' then format(' To see them: select * from wake.children(%s);', job.id)
-       when wake._is_open_gate(job) and job._retry_at > moment
-         then format(' To give it: select wake.signal(%s);', job.id)
-       when job._phase <> 'in_pass' then null
+  case when job._phase <> 'in_pass' then null
        when exists (select from wake._signals s where s.job_id = job.id)
          then ' It has had its signal, and takes that when it opens.'
        when exists (select from wake._progress p

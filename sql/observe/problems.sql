@@ -120,6 +120,7 @@ language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   run record;
   holder int;
+  lock_wait record;
 begin
   if problem = 'missing_owner' then
     detail := format('its owner %s is not a role', wake._quote(job.owner));
@@ -127,6 +128,10 @@ begin
       || ' -- read its command first: it will run as you';
   elsif problem in ('queue_paused', 'blocked', 'broken_flow') then
     select * into detail, hint from wake._explain_flow(problem, job, blockers, moment);
+  elsif problem = 'alert_paused' then
+    detail := 'it is an alert, and tells nobody of anything while it is disabled';
+    hint := format('select wake.resume(%s); -- and to keep it quiet for a while: select wake.mute(%1$s, ''2 hours'');',
+                   job.id);
   elsif problem = 'no_runner' then
     detail := wake._unserved(job, moment);
     hint := wake._runner_command(job);
@@ -194,6 +199,9 @@ begin
       hint := case when run.expires_at <= moment then format('select pg_cancel_backend(%s);', run.holder)
                    else format('select wake.cancel(%s);', job.id) end
         || ' -- or give it a timeout that allows for this';
+      lock_wait := wake._lock_wait(job);
+      detail := concat(detail, '; it ' || lock_wait.detail);
+      hint := coalesce(lock_wait.hint, hint);
     end if;
   else
     select * into detail, hint from wake._explain_schedule(problem, job, moment);

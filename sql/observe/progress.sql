@@ -1,13 +1,35 @@
--- How far a batch job or an index build has come, in numbers and in words.
+-- How far a job has come, in numbers and in words: by its own word, as a batch job, or as an index build.
 
 -- What PostgreSQL says of the index that a job's live run is building. Only its owner and monitors may see that.
 create or replace function wake._index_build(job wake.jobs, out phase text, out progress float8)
 language sql stable set search_path = pg_catalog, pg_temp as $$
   select p.phase, coalesce(p.tuples_done::float8 / nullif(p.tuples_total, 0),
                            p.blocks_done::float8 / nullif(p.blocks_total, 0), 0)
-  from pg_stat_progress_create_index p, pg_stat_get_activity(p.pid) a
-  where a.application_name = 'pgwake run ' || job._run_id and p.datname = current_database() and p.phase is not null
-  limit 1
+  from pg_stat_progress_create_index p
+  where p.phase is not null and p.pid = (select wake._backend_of(job))
+$$;
+
+-- What the job has said with set_progress, in its live run or else in the last one that continued.
+create or replace function wake._own_headway(job wake.jobs, moment timestamptz, out progress float8,
+  out eta timestamptz)
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  lease wake._leases := (select l from wake._leases l where l.run_id = job._run_id);
+  backend int := wake._backend_of(job);
+  known wake._progress := case when job._is_long then wake._progress_of(job) end;
+  live float8 := coalesce(lease.done, (select max(shown) / 1e6 from wake._millionths_shown(backend) shown
+                                       where backend is not null));
+begin
+  if live is not null and known.done is null then
+    known.done := 0;
+    known.done_at := lease.started_at;
+  end if;
+  progress := round(coalesce(live, known.done)::numeric, 4);
+  if job.enabled and job._phase in ('running', 'continued') then
+    eta := (select greatest(moment, job._retry_at) + make_interval(secs => least(pace * (1 - progress), 1e9))
+            from wake._pace(known, live, moment) pace where pace is not null);
+  end if;
+end
 $$;
 
 -- The total is an estimate, so a walk that has not ended stops short of 1.
@@ -20,7 +42,8 @@ declare
   shortest_pause float8;  -- the seconds from batch to batch that its sleep or its queue's rate allows
 begin
   if not wake._is_batch_job(job) then
-    progress := (wake._index_build(job)).progress;
+    select * into progress, eta from wake._own_headway(job, moment);
+    progress := coalesce(progress, (wake._index_build(job)).progress);
     return;
   elsif wake._result_of_walk(job) is not null then
     progress := 1;
@@ -47,6 +70,13 @@ create or replace function wake._index_build_in_words(job wake.jobs) returns tex
 language sql stable
 return (select format('builds an index, and is %s%% through the phase %s', floor(100 * progress), wake._quote(phase))
         from wake._index_build(job) where job._run_id is not null and phase is not null);
+
+create or replace function wake._own_headway_in_words(job wake.jobs, moment timestamptz) returns text
+language sql stable
+return (select format(' It has done %s%% of its work%s.', floor(100 * progress),
+                      case when eta is not null
+                           then ', and should end at ' || wake._when(eta, job.timezone, moment) end)
+        from wake._own_headway(job, moment) where progress is not null);
 
 -- As in: has done about 42% of table "public.orders", ... NULL if the job has no walk under way.
 create or replace function wake._walk_in_words(job wake.jobs, moment timestamptz) returns text

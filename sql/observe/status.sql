@@ -20,7 +20,10 @@ select j.id as job_id, j.name, j.schedule,
             when coming.start <= clock.moment then 'due'
             else 'waiting' end as state,
        case when j.enabled and (j.status = 'pending' or (j.status = 'running' and j.schedule is not null))
-                 and isfinite(coming.start) and not wake._is_open_gate(j) then coming.start end as next_run_at,
+                 and isfinite(coming.start) and not wake._is_open_gate(j)
+                 and not exists (select from wake.settings where paused)
+                 and (j.queue not in (select name from wake.queues where paused) or j.kind = 'wake.alert'
+                      or wake._is_delivery(j.id)) then coming.start end as next_run_at,
        recent.last_runs, recent.usual_duration, headway.progress, headway.eta
 from wake.jobs j
 cross join (select wake.now() as moment) clock
@@ -30,7 +33,8 @@ left join wake.queues q on q.name = j.queue and q.open_during is not null and j.
 cross join lateral (select case when q.name is null or isfinite(own.start) is not true then own.start
                                 when j.execute_at is not null and wake._is_delivery(j.id) then own.start
                                 else wake._start_in(q, own.start, clock.moment) end offset 0) coming (start)
-left join lateral (select * from wake._headway(j, clock.moment) where j.status = 'running' or wake._is_batch_job(j)
+left join lateral (select * from wake._headway(j, clock.moment)
+                   where j.status = 'running' or (j._is_long and j._phase is not null) or wake._is_batch_job(j)
                    offset 0) headway on true
 left join lateral (
   select string_agg(wake._mark(run.status), '' order by run.id) as last_runs,

@@ -50,40 +50,56 @@ end
 $$;
 
 -- Jobs that differ only in their share of a spread get their slots together, with the whole of it as their delay.
-create or replace function wake._coming(moment timestamptz, until timestamptz)
-returns table (at timestamptz, ids bigint[])
+-- cause is NULL for a slot or a one-off's own time. Starts up to since are left out.
+create or replace function wake._coming(moment timestamptz, since timestamptz, until timestamptz)
+returns table (at timestamptz, ids bigint[], cause text)
 language sql stable
 begin atomic
-  with alike as (
+  with startable as not materialized (
+    select j.*, case when j.queue in (select q.name from wake.queues q where q.open_during is not null)
+                          and j.kind not in ('wake.alert', 'wake.gate') then j.queue end as queue_with_hours
+    from wake.jobs j
+    where j.enabled and not wake._is_finished(j.status) and not exists (select from wake.settings where paused)
+      and (j.queue not in (select q.name from wake.queues q where q.paused) or j.kind = 'wake.alert')),
+  alike as (
     select case when j.schedule is not null
                 then row(j.schedule, j.timezone, j.starts_at, j.ends_at, j.skip_during, j.spread, 1)::wake._timing
            end as timing,
-           case when j.queue in (select q.name from wake.queues q where q.open_during is not null)
-                     and j.kind not in ('wake.alert', 'wake.gate') then j.queue end as queue_with_hours,
-           first.slot, array_agg(j.id) as ids,
-           array_agg(wake._share(j.name, j.id)) filter (where j.spread is not null) as shares
-    from wake.jobs j,
-         lateral (select case when j.schedule is null then coalesce(j.execute_at, j.next_due_at)
-                              else j.next_due_at end) first (slot)
-    where j.enabled and not wake._is_finished(j.status) and isfinite(first.slot) and first.slot <= until
-      and j.queue not in (select q.name from wake.queues q where q.paused)
+           j.queue_with_hours, first.slot, array_agg(j.id) as ids,
+           array_agg(wake._share(j.name, j.id)) filter (where j.spread is not null) as shares,
+           array_agg(j.id) filter (where coalesce(j._retry_at, j.execute_at) is not null) as out_of_turn
+    from startable j,
+         lateral (select case when j.schedule is not null then j.next_due_at
+                              when j._retry_at is null then coalesce(j.execute_at, j.next_due_at) end) first (slot)
+    where first.slot <= until or coalesce(j._retry_at, j.execute_at) is not null
     group by 1, 2, 3),
-  due (at, ids, queue_with_hours) as (
-    select slot, ids, queue_with_hours from alike where (timing).schedule is null and slot > moment
+  -- A queue that is closed may start on one day what came due in the days before.
+  slotted as (
+    select *, greatest(moment, since - case when queue_with_hours is null then interval '0' else '8 days' end) as after
+    from alike where isfinite(slot) and slot <= until),
+  due (at, ids, cause, queue_with_hours) as (
+    select slot, ids, null, queue_with_hours from slotted where (timing).schedule is null and slot > after
     union all
-    select run.*, queue_with_hours
-    from alike, wake._slots_until(alike.timing, alike.slot, moment, until) slot,
-    lateral (select slot.at, alike.ids where slot.delay is null
+    select run.*, null, queue_with_hours
+    from slotted, wake._slots_until(slotted.timing, slotted.slot, slotted.after, until) slot,
+    lateral (select slot.at, slotted.ids where slot.delay is null
              union all
              select slot.at + wake._part_of(slot.delay, job.share), array[job.id]
-             from unnest(alike.ids, alike.shares) job (id, share) where slot.delay is not null) run (at, ids)
-    where (alike.timing).schedule is not null and run.at > moment and run.at <= until)
-  select at, ids from due where queue_with_hours is null
+             from unnest(slotted.ids, slotted.shares) job (id, share) where slot.delay is not null) run (at, ids)
+    where (slotted.timing).schedule is not null and run.at > slotted.after and run.at <= until
+    union all
+    select distinct on (j.id, run.at) run.at, array[j.id], run.cause, alike.queue_with_hours
+    from alike, unnest(out_of_turn) listed (id), lateral (select * from wake.jobs where id = listed.id offset 0) j,
+    lateral (values (case when j.schedule is not null or j._retry_at is not null then j.execute_at end, 'requeue'),
+                    (case when not wake._is_open_gate(j) and j._phase <> 'requeued' then j._retry_at end,
+                     case when j._phase in ('snoozed', 'continued') then 'resume' else 'retry' end)) run (at, cause)
+    where run.at > moment and run.at <= until)
+  select at, ids, cause from due where queue_with_hours is null and at > since
   union all
   -- The slots that come while a queue is closed show as one start, when it opens.
-  select distinct start, due.ids
+  select distinct start, due.ids, due.cause
   from due join wake.queues q on q.name = due.queue_with_hours, wake._start_in(q, due.at, moment) start
-  where start <= until;
+  where start > since and start <= until;
 end;
 
 create or replace function wake.upcoming(within interval default '24 hours')
@@ -95,7 +111,7 @@ declare
 begin
   return query
   select c.at, j.id, j.name, j.schedule
-  from wake._coming(moment, until) c, unnest(c.ids) listed (id) join wake.jobs j using (id)
+  from wake._coming(moment, moment, until) c, unnest(c.ids) listed (id) join wake.jobs j using (id)
   order by c.at, j.id;
 end
 $$;
@@ -114,7 +130,7 @@ begin
   return query
   with counted as (
     select date_bin(width, c.at, midnight) as start, sum(cardinality(c.ids)) as total
-    from wake._coming(moment, until) c group by 1)
+    from wake._coming(moment, moment, until) c group by 1)
   select start, coalesce(total, 0), repeat('#', coalesce(ceil(60.0 * total / max(total) over ()), 0)::int)
   from generate_series(date_bin(width, moment, midnight), until, width) start left join counted using (start)
   order by start;

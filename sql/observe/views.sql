@@ -11,7 +11,7 @@ create or replace view wake.runs as
 select h.id, h.job_id, h.job_name || '' as job_name, h.cause, h.scheduled_for, h.attempt, h.runner, h.status,
        h.started_at, h.finished_at, h.output, h.error,
        case when isfinite(h.started_at) and isfinite(h.finished_at) then h.finished_at - h.started_at end as duration,
-       h.result
+       h.result, null::int as pid
 from wake.history h
 union all
 select l.run_id, l.job_id, l.job_name, l.cause, l.scheduled_for, l.attempt, l.runner,
@@ -20,10 +20,11 @@ select l.run_id, l.job_id, l.job_name, l.cause, l.scheduled_for, l.attempt, l.ru
                           or exists (select from wake.jobs j where j.id = l.job_id and j._run_id = l.run_id)
                      then 'running' else 'cancelled' end),
        l.started_at, (select c.finished_at from wake._committed c where c.run_id = l.run_id),
-       (select c.output from wake._committed c where c.run_id = l.run_id), null,
+       coalesce((select c.output from wake._committed c where c.run_id = l.run_id), l.output), null,
        (select c.finished_at - l.started_at from wake._committed c where c.run_id = l.run_id),
        (select nullif(c.ending -> 'result', 'null') from wake._committed c
-        where c.run_id = l.run_id and c.status = 'succeeded')
+        where c.run_id = l.run_id and c.status = 'succeeded'),
+       (select b.pid from wake._backends b where b.run_id = l.run_id)
 from wake._leases l;
 
 -- It has the installer's rights, so that a grant on the view wake.due needs no grant on the tables.

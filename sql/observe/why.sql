@@ -1,4 +1,4 @@
--- wake.why: where a job stands, what was unusual about its last run, and the worst thing that is wrong with it.
+-- wake.why: the worst thing that is wrong with a job, where it stands, and what was unusual about its last run.
 
 create or replace function wake._why_running(job wake.jobs, moment timestamptz) returns text
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
@@ -15,6 +15,7 @@ begin
   end if;
   return concat(format('has been running on %s since %s, as run %s, attempt %s', wake._quote(run.runner),
                        wake._when(run.started_at, job.timezone, moment), run.run_id, run.attempt),
+                ', in backend ' || wake._backend_of(job),
                 case when job._phase = 'stopping' then '; it was cancelled, and is yet to stop' end,
                 case when not job.enabled then '; it is disabled, and will not start again' end);
 end
@@ -137,38 +138,75 @@ begin
 end
 $$;
 
-create or replace function wake.why(job text) returns text
+create or replace function wake._why_finished(job wake.jobs, moment timestamptz, out words text, out advice text)
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  at text := wake._when(coalesce(case when job.status = 'succeeded' then job.last_succeeded_at end, job.updated_at),
+                        job.timezone, moment);
+  last_night text := wake._last_night(job.id, job.timezone, true, moment);
+begin
+  if job.status = 'cancelled' and job.after is not null and (wake._pass_step(job.id)).outcome = 'skipped' then
+    words := format('is finished: it was skipped, and so ended cancelled.%s A requeue of a job upstream reopens it.',
+                    last_night);
+    advice := format('To see those: select * from wake.flow(%s);', job.id);
+  elsif job.status = 'succeeded' and wake._result_of_walk(job) is not null then
+    words := format('is finished: it succeeded at %s, with the result %s.', at, wake._result_of_walk(job));
+  else
+    words := concat(case job.status
+                      when 'failed' then format('failed at %s%s, and is finished.', at,
+                                                ' with ' || nullif(wake._first_line(job.last_error), 'NULL'))
+                      when 'cancelled' then format('is finished: it was cancelled at %s.', at)
+                      else format('is finished: it %s at %s.', job.status, at) end,
+                    last_night, wake._why_long(job, moment));
+    advice := concat(format('To run it again: select wake.requeue(%s);', job.id),
+                     case when not job.enabled then format(' -- after wake.resume(%s)', job.id) end);
+  end if;
+end
+$$;
+
+-- Sentences on an alert that is muted, or whose message has not gone out. Each starts with a space.
+create or replace function wake._why_silent(alert wake.jobs, moment timestamptz) returns text
+language sql stable
+return (select concat(
+          case when a.muted_until > moment
+               then format(' It is muted until %s.', wake._when(a.muted_until, alert.timezone, moment)) end,
+          (select format(' Its last message has not been delivered: job %s failed with %s. Each check tries again.',
+                         d.id, wake._first_line(d.last_error))
+           from wake.jobs d where d.id = a.delivery_id and d.last_error is not null))
+        from wake._alerts a where a.alert_id = alert.id);
+
+-- The worst thing that is wrong with an enabled job, as a headline, the reason and the fix. All NULL if nothing is.
+create or replace function wake._worst(job wake.jobs, problem text, moment timestamptz, out headline text,
+  out detail text, out hint text)
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  if problem = 'paused' then
+    select d.detail, d.hint into detail, hint from wake._database_problems() d where d.problem = 'paused';
+  elsif problem is not null then
+    select * into detail, hint
+    from wake._explain(problem, job, moment, case when problem = 'blocked' then wake._blockers() end);
+  elsif job._run_id is not null then
+    select * into headline, hint from wake._lock_wait(job);
+  end if;
+  headline := coalesce(headline, wake._problem_in_words(problem, 1));
+end
+$$;
+
+-- words go on from the job's name. advice has what to type, which the page leaves out.
+create or replace function wake._why(j wake.jobs, moment timestamptz, out words text, out advice text)
 language plpgsql stable set search_path = pg_catalog, pg_temp set jit = off as $$
 declare
-  moment timestamptz := wake.now();
-  wanted bigint := wake._job_id(job, missing_ok => true);
-  j wake.jobs := (select jobs from wake.jobs where id = wanted);
-  subject text := 'Job ' || wake._label(j);
   problems text[];
-  state text;
+  failed_steps text;
   worst record;
 begin
-  if wanted is null then
-    return coalesce(wake._why_deleted(job, moment), wake._job_id(job)::text);  -- the latter raises the usual error
-  elsif j.status = 'cancelled' and j.after is not null and (wake._pass_step(j.id)).outcome = 'skipped' then
-    return format('%s is finished: it was skipped, and so ended cancelled.%s A requeue of a job upstream reopens it. '
-                  'To see those: select * from wake.flow(%s);', subject,
-                  wake._last_night(j.id, j.timezone, true, moment), j.id);
-  elsif j.status = 'succeeded' and wake._result_of_walk(j) is not null then
-    return format('%s is finished: it succeeded at %s, with the result %s.', subject,
-                  wake._when(coalesce(j.last_succeeded_at, j.updated_at), j.timezone, moment), wake._result_of_walk(j));
-  elsif wake._is_finished(j.status) and not wake._is_stranded(j) and j._run_id is null then
-    return format('%s is finished: it %s at %s%s.%s To run it again: select wake.requeue(%s);', subject,
-      case when j.status = 'cancelled' then 'was cancelled' else j.status end,
-      wake._when(coalesce(case when j.status = 'succeeded' then j.last_succeeded_at end, j.updated_at),
-                 j.timezone, moment),
-      case when j.status = 'failed' and j.last_error is not null then ' with ' || wake._first_line(j.last_error) end,
-      wake._last_night(j.id, j.timezone, true, moment) || wake._why_long(j, moment), j.id)
-      || case when j.enabled then '' else format(' -- after wake.resume(%s)', j.id) end;
+  if wake._is_finished(j.status) and not wake._is_stranded(j) and j._run_id is null then
+    select * into words, advice from wake._why_finished(j, moment);
+    return;
   end if;
 
   problems := array(select f.problem
-                    from wake._findings(array(select g from wake._job_groups(wanted, moment) g), wanted, moment, 0) f
+                    from wake._findings(array(select g from wake._job_groups(j.id, moment) g), j.id, moment, 0) f
                     order by array_position(wake._problem_codes(), f.problem));
   -- The fix for a failing job is to run it again. Do not offer that for one that is about to run, or is running.
   if j.execute_at <= moment or j._phase <> 'in_pass' or wake._state(j) <> 'waiting' then
@@ -176,53 +214,65 @@ begin
   end if;
 
   j := wake._as_planned(j, moment);
-  if j.status = 'running' or j._run_id is not null then
-    state := wake._why_running(j, moment);
-  elsif not j.enabled then
-    return format('%s is disabled, so nothing starts it.%s%s%s To resume it: select wake.resume(%s);', subject,
-                  ' It was paused ' || wake._by_whom(j.id, 'paused', j.timezone, moment) || '.',
-                  concat(' It ' || wake._long_work_in_words(j, moment) || '.', wake._why_backfilling(j, moment)),
-                  wake._last_night(j.id, j.timezone, false, moment), j.id);
-  elsif wake._is_stranded(j) then
-    state := 'will not run';
-  elsif problems[1] = 'invalid_schedule' and j.execute_at is null and j._retry_at is null then
-    state := 'has a bad schedule, so it runs only when requeued';
-  else
-    state := wake._why_waiting(j, moment);
+  if j.status <> 'running' and exists (select from wake.settings where paused) then
+    problems := 'paused'::text || problems;
   end if;
-  state := format('%s %s.%s%s%s', subject, state,
+  if j.status = 'running' or j._run_id is not null then
+    words := wake._why_running(j, moment);
+  elsif not j.enabled then
+    words := concat('is disabled, so nothing starts it.',
+                    ' It was paused ' || wake._by_whom(j.id, 'paused', j.timezone, moment) || '.',
+                    ' It ' || wake._long_work_in_words(j, moment) || '.', wake._why_backfilling(j, moment),
+                    wake._last_night(j.id, j.timezone, false, moment));
+    advice := format('To resume it: select wake.resume(%s);', j.id);
+    return;
+  elsif wake._is_stranded(j) then
+    words := 'will not run';
+  elsif 'invalid_schedule' = any(problems) and j.execute_at is null and j._retry_at is null then
+    words := 'runs only when requeued';
+  else
+    words := wake._why_waiting(j, moment);
+  end if;
+  words := concat(words, '.',
     case when wake._state(j) = 'waiting' and wake._next_start(j) = wake._slot_start(j) and not wake._is_plain(j)
          then wake._why_later(j, moment) end,
-    wake._why_backfilling(j, moment), wake._last_night(
-    j.id, j.timezone, wake._state(j) = 'retrying' or (problems[1] in ('failing', 'interrupted')) is true, moment));
+    wake._why_backfilling(j, moment),
+    wake._last_night(j.id, j.timezone,
+                     wake._state(j) = 'retrying' or (problems[1] in ('failing', 'interrupted')) is true, moment),
+    case when wake._resuming_state(j, moment) is null then ' It ' || wake._long_work_in_words(j, moment) || '.' end,
+    case when (j._run_id is not null or j._is_long) and not wake._is_batch_job(j)
+         then wake._own_headway_in_words(j, moment) end,
+    wake._why_long(j, moment), case when j.kind = 'wake.alert' then wake._why_silent(j, moment) end);
 
-  if wake._resuming_state(j, moment) is null then
-    state := concat(state, ' It ' || wake._long_work_in_words(j, moment) || '.');
-  end if;
-  state := state || wake._why_long(j, moment);
+  worst := wake._worst(j, problems[1], moment);
   if wake._is_root(j) then
-    state := concat(state, ' In its latest pass, ' || wake._labels(array(
+    failed_steps := wake._labels(array(
       select s.job_id from wake._pass_steps s
       where s.pass_id = (wake._pass_of(j.id)).id and s.pass_id <> 0 and s.job_id <> j.id
-        and s.outcome in ('failed', 'cancelled') limit 6))
-      || ' did not succeed.');
+        and s.outcome in ('failed', 'cancelled') limit 6));
   end if;
-  if j.kind = 'wake.alert' then
-    state := concat(state, (
-      select format(' Its last message has not been delivered: job %s failed with %s. Each check tries again.', d.id,
-                    wake._first_line(d.last_error))
-      from wake._alerts a join wake.jobs d on d.id = a.delivery_id
-      where a.alert_id = j.id and d.last_error is not null));
-  end if;
+  words := concat(coalesce(worst.headline, case when failed_steps is not null then 'has a flow in trouble' end) || '.',
+                  ' ' || wake._capitalised(worst.detail) || '.',
+                  ' In its latest pass, ' || failed_steps || ' did not succeed.',
+                  case when num_nonnulls(worst.headline, failed_steps) > 0 then ' It ' end, words);
+  advice := nullif(concat_ws(' ',
+    case when j._phase = 'spawned' then format('To see its children: select * from wake.children(%s);', j.id)
+         when wake._is_open_gate(j) and j._retry_at > moment then format('To give it: select wake.signal(%s);', j.id)
+    end, 'To mend it: ' || worst.hint), '');
+end
+$$;
 
-  if j.status <> 'running' and exists (select from wake.settings where paused) then
-    select detail, hint into worst from wake._database_problems() where problem = 'paused';
-  elsif problems = '{}' then
-    return state;
-  else
-    worst := wake._explain(problems[1], j, moment, case when problems[1] = 'blocked' then wake._blockers() end);
+create or replace function wake.why(job text) returns text
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  moment timestamptz := wake.now();
+  wanted bigint := wake._job_id(job, missing_ok => true);
+begin
+  if wanted is null then
+    return coalesce(wake._why_deleted(job, moment), wake._job_id(job)::text);  -- the latter raises the usual error
   end if;
-  return format('%s %s. To mend it: %s', state, wake._capitalised(worst.detail), worst.hint);
+  return (select concat_ws(' ', 'Job', wake._label(j), why.words, why.advice)
+          from wake.jobs j, wake._why(j, moment) why where j.id = wanted);
 end
 $$;
 comment on function wake.why(text) is 'Says why a job, given by name or id, is not running now, and when it will.';

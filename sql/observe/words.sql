@@ -44,8 +44,8 @@ language sql stable
 return ' --' || flag || ' ' || wake._shell_word(value);
 
 -- The command that starts a runner for a job. In a copy of production, naming the environment would start production's
--- jobs. So the command names it only if a runner has scanned this very database.
-create or replace function wake._runner_command(job wake.jobs) returns text
+-- jobs. So the command names it only if a runner has scanned this very database. It also serves the other kinds.
+create or replace function wake._runner_command(job wake.jobs, kinds text[] default '{}') returns text
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   environment text := (select s.environment from wake.settings s);
@@ -53,9 +53,10 @@ begin
   if job.kind = 'wake.alert' then
     job := wake._delivery(job, null);
   end if;
+  kinds := kinds || job.kind;
   return concat('pgwake run',
-    case when job.kind in ('shell', 'http') then ' --allow ' || job.kind
-         when job.kind not in ('sql', 'wake.gate') then ' --import MODULE' end,
+    case when 'shell' = any(kinds) then ' --allow shell' end, case when 'http' = any(kinds) then ' --allow http' end,
+    case when not kinds <@ '{sql,shell,http,wake.gate,wake.alert}' then ' --import MODULE' end,
     case when job.kind = 'http' and starts_with(job.command, 'env:')
          then wake._option('http-env', substr(job.command, 5)) end,
     wake._option('queue', nullif(job.queue, 'default')),
@@ -80,3 +81,18 @@ return case when status in ('cancelled', 'skipped') then '-' when status = 'snoo
 create or replace function wake._counted(amount bigint, one text, several text) returns text
 language sql immutable
 return amount::text || ' ' || case when amount = 1 then one else several end;
+
+-- What a problem says of its jobs, as in: 3 jobs "are failing".
+create or replace function wake._problem_in_words(problem text, jobs bigint) returns text
+language sql immutable
+return (select case when jobs = 1 then words
+                    else regexp_replace(regexp_replace(regexp_replace(words, '^is ', 'are '), '^has ', 'have '),
+                                        '^keeps ', 'keep ') end
+        from jsonb_extract_path_text('{
+          "paused": "is held by a pause", "broken_flow": "is in a broken flow",
+          "invalid_schedule": "has a bad schedule",
+          "unscheduled": "is not scheduled", "missing_owner": "has no owner", "stale": "has a run that was abandoned",
+          "queue_paused": "is held by a paused queue", "no_runner": "has no runner", "cannot_run": "cannot run",
+          "clock_jump": "is ahead of the clock", "long_running": "is running for too long", "blocked": "is blocked",
+          "overdue": "is overdue", "always_skipped": "keeps skipping slots", "interrupted": "keeps being interrupted",
+          "failing": "is failing", "alert_paused": "is paused, and so cannot alert anybody"}', problem) words);

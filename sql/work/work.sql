@@ -7,6 +7,7 @@ declare
   settings jsonb := (select jsonb_object_agg(name, setting) from wake._settings_now(custom_names));
   row_count bigint;
 begin
+  perform set_config('application_name', 'pgwake run ' || current_setting('wake.run_id'), true);
   -- Only the command runs under the caller's search_path, so the lines that end this qualify every name.
   perform set_config('search_path', callers_path, true);
   execute command;

@@ -22,6 +22,7 @@ class FakeStore:
         self.handed_back = {}
         self.must_stop = []
         self.reachable = True
+        self.has_signed_off = False
         self._watchers = []
 
     async def open(self):
@@ -64,6 +65,9 @@ class FakeStore:
         if not self.reachable:
             raise Error("no answer")
         return self.must_stop
+
+    async def sign_off(self, kinds):
+        self.has_signed_off = True
 
     async def hand_back(self, results, reason):
         self.handed_back |= {run_id: reason for run_id, _ in results}

@@ -49,6 +49,8 @@ class Http(TaskKind):
         super().__init__()
         self._secrets = {name: os.environ[name].strip() for name in listed_variables}
         self._patterns = {secret: masking.in_any_escaping(secret) for secret in self._secrets.values() if secret}
+        # So many bytes more are read than are kept, so that no cut leaves half of a secret, however that is escaped.
+        self._margin = 20 * max(map(len, self._patterns), default=0)
         self._client = http_client.new_client("cannot run http jobs")
 
     async def execute(self, run: Run) -> Outcome:
@@ -57,12 +59,15 @@ class Http(TaskKind):
         is_secret = command.startswith(_FROM_VARIABLE)
         options = read_options(run, {"method": str, "headers": dict, "body": object, "result": str})
         form = None if is_secret else options.get("result")
+        wanted = ENOUGH_OF_A_RESULT if form else OUTPUT_LIMIT + 1
         request = self._request(run, options, self._url(command))
         try:
             async with asyncio.timeout(DEFAULT_TIMEOUT if run.timeout is None else None):
                 response = await self._client.send(request, stream=True)
                 async with contextlib.aclosing(response):
-                    content = await self._read_body(response, ENOUGH_OF_A_RESULT if form else OUTPUT_LIMIT + 1)
+                    received = bytearray()
+                    run._output_so_far = lambda: self._output(response, self._masked(received, request), is_secret)
+                    content = await self._read_body(response, received, wanted)
         except TimeoutError:
             return Outcome(error=f"no complete response within {DEFAULT_TIMEOUT:g} seconds. Set the job's timeout.")
         except Exception as error:
@@ -70,13 +75,10 @@ class Http(TaskKind):
                 return Outcome(error=f"request to {command} failed: {http_client.cause_without_url(error)}")
             cause = f"request to {request.url.host} failed: {type(error).__name__}: {error}"
             return Outcome(error=self._redact(cause, request))
+        finally:
+            run._output_so_far = None
 
-        if is_secret:
-            status = http_client.standard_status(response)
-        else:
-            status = self._redact(f"HTTP {response.status_code} {response.reason_phrase}".strip(), request)
-        body = content[:OUTPUT_LIMIT].decode(errors="replace") + "\n[the rest is cut]" * (len(content) > OUTPUT_LIMIT)
-        output = f"{status}\n{body}" if body and not is_secret else status
+        status, output = self._output(response, b"", is_secret), self._output(response, content, is_secret)
         if 300 <= response.status_code < 400:
             return Outcome(error=f"{status}: redirects are not followed. Give the final URL.", output=output)
         if response.is_success:
@@ -125,15 +127,23 @@ class Http(TaskKind):
             raise Error(f'header {name!r} is not valid. Give one line of ASCII, or {{"env": "VARIABLE"}}.')
         return value.strip()
 
-    async def _read_body(self, response: httpx.Response, wanted: int) -> bytes:
+    def _output(self, response: httpx.Response, content: bytes, is_secret: bool) -> str:
+        if is_secret:
+            return http_client.standard_status(response)
+        status = self._redact(f"HTTP {response.status_code} {response.reason_phrase}".strip(), response.request)
+        body = content[:OUTPUT_LIMIT].decode(errors="replace") + "\n[the rest is cut]" * (len(content) > OUTPUT_LIMIT)
+        return f"{status}\n{body}" if body else status
+
+    async def _read_body(self, response: httpx.Response, received: bytearray, wanted: int) -> bytes:
         """Returns its start, masked. All of it is read, since a server may give up its work when the client leaves."""
-        # Keep more than the limit, so that the cut cannot leave half of a secret unmasked, however that is escaped.
-        enough = wanted + 20 * max(map(len, self._patterns), default=0)
-        body = b""
         async for chunk in response.aiter_raw():
-            body += chunk[: enough - len(body)]
-        masked = self._redact(body.decode(errors="surrogateescape"), response.request)
-        return masked.encode(errors="surrogateescape")[:wanted]
+            received += chunk[: wanted + self._margin - len(received)]
+        return self._masked(received, response.request, is_whole=True)[:wanted]
+
+    def _masked(self, body: bytearray, request: httpx.Request, is_whole: bool = False) -> bytes:
+        """A body that is still arriving may end in half of a secret, so its end is held back."""
+        masked = self._redact(body.decode(errors="surrogateescape"), request).encode(errors="surrogateescape")
+        return masked if is_whole else masked[: max(len(masked) - self._margin, 0)]
 
     def _redact(self, text: str, request: httpx.Request) -> str:
         """A trivial secret that was not sent can be there only by chance, and a gap would give it away."""

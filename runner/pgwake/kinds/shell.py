@@ -66,6 +66,9 @@ class _Tail:
     def text(self) -> str | None:
         self._read()
         self._read()  # a second read sees the end, if every writer has gone
+        return self.so_far()
+
+    def so_far(self) -> str | None:
         cut = self._total - len(self._kept)
         return (f"[{cut} earlier bytes cut]\n" if cut else "") + self._kept.decode(errors="replace") or None
 
@@ -118,10 +121,11 @@ class Shell(TaskKind):
                 for pipe in pipes:
                     os.close(pipe.writing)
             run._on_renewal = lambda: self._watchdog.watch(process.pid, run._must_end_by)
+            run._output_so_far = pipes[-1].so_far
             try:
                 return await self._see_through(run, process, pipes, options.get("result"))
             finally:
-                run._on_renewal = None
+                run._on_renewal = run._output_so_far = None
                 self._watchdog.forget(process.pid)
 
     async def close(self) -> None:

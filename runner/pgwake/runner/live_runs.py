@@ -15,6 +15,7 @@ from pgwake.run import STOPPED, SUCCESS, Outcome, Run
 from pgwake.runner.channel import Event
 from pgwake.runner.log import Log, job_label
 from pgwake.runner.options import Options
+from pgwake.runner.progress import ProgressReports
 from pgwake.runner.store import Scan, Store
 from pgwake.runner.stuck import StuckRuns
 from pgwake.runner.throttle import POOL_FULL, Throttle
@@ -65,6 +66,7 @@ class LiveRuns:
         self._log = log
         self._on_change = on_change
         self._throttle = Throttle(options, log)
+        self._progress = ProgressReports(store)
         self._exit_reason: str | None = None
         # A run goes through the next three in turn, or is to be handed back instead of reported.
         self._held: dict[int, _Held] = {}
@@ -253,6 +255,7 @@ class LiveRuns:
         while await self._has_reports.wait():
             batch = self._to_report[:batch_size]
             try:
+                await self._progress.send_last(held.run for held in batch if held.outcome.ending)
                 statuses, events = await self._store.finish(_results(batch))
             except Error as error:
                 # One result may be the trouble. So send them one at a time, and move this one to the back.
@@ -279,6 +282,7 @@ class LiveRuns:
                 self._unanswered_since, self._is_renewing = self._unanswered_since or sent, True
                 with contextlib.suppress(Error):  # the scans log the outage, and _enforce_deadlines acts on it
                     await self._send_heartbeat(due, sent)
+                    await self._progress.send_if_due(self._held[run_id].run for run_id in self._working)
                 self._is_renewing = False
                 # A scan passes over a success whose lease this heartbeat had locked.
                 self.have_successes_to_settle |= any(held.outcome.recorded for held in due)

@@ -254,3 +254,12 @@ class Loop:
             self.runs.log_failed_hand_back(error)
         except TimeoutError:
             self.runs.log_failed_hand_back(Error("PostgreSQL did not answer in time"))
+        else:
+            await self._sign_off(reserve * 0.1)
+
+    async def _sign_off(self, seconds: float) -> None:
+        """A sweep is expected to come back. If this fails, the runner is missed a little later."""
+        if self.last_scan is not None and not self._options.once and self._options.only_job is None:
+            with contextlib.suppress(Error, TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._store.sign_off(sorted(self._kinds))

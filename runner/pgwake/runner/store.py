@@ -42,6 +42,7 @@ select extract(epoch from wake.next_continuation_in(%(kinds)s, %(queues)s, %(due
 _HEARTBEAT = """
 select must_stop, wake.renew(must_stop, %(lease)s) from wake.heartbeat(%(run_ids)s::bigint[], %(lease)s) must_stop"""
 _NOTE_WAITING = "select wake.note_waiting(%(run_ids)s::bigint[], %(reason)s)"
+_NOTE_PROGRESS = "select wake.note_progress(%(run_ids)s::bigint[], %(outputs)s::text[], %(shares)s::float8[])"
 _DELAY_RETRY = "select wake.delay_retry(%(run_id)s::bigint, %(delay)s)"
 _FORBID_RETRY = "select wake.forbid_retry(%(run_id)s::bigint, %(reason)s)"
 _FINISH = """
@@ -54,6 +55,7 @@ from wake.sql_owners(%(queues)s, %(after_id)s::bigint, %(since)s)"""
 _NOTE_LOGINS = "select wake.note_logins(%(runner)s, %(owners)s::name[], %(errors)s::text[])"
 _NEXT_CHECK_IN = "select extract(epoch from wake.next_check_in())::float8"
 _CHECK_ALERTS = "select wake.check_alerts(%(runner)s, %(environment)s, %(due_by)s)"
+_SIGN_OFF = "select wake.sign_off(%(runner)s, %(kinds)s, %(queues)s)"
 _ROLE = "select 1 from pg_catalog.pg_roles where rolname::text = %(name)s"
 _SURROUNDINGS = "select session_user, pg_catalog.current_database(), pg_catalog.getdatabaseencoding()"
 
@@ -65,6 +67,9 @@ class Scan:
     unreadable: dict[int, str] = field(default_factory=dict)
     """Why a run cannot be started, by run id."""
 
+
+Progress = tuple[str | None, float | None]
+"""A live run's output so far, and the share of its work that is done."""
 
 Report = tuple[dict[int, str], list[Event]]
 """The new status of each run that was still live, by run id, and what the scheduler announced meanwhile."""
@@ -186,6 +191,13 @@ class Store:
     async def note_waiting(self, run_ids: Sequence[int], reason: str | None) -> None:
         reason = reason and storable(reason, self._encoding)
         await self._reports.call(_NOTE_WAITING, {"run_ids": _ids(run_ids), "reason": reason})
+
+    async def note_progress(self, news: Mapping[int, Progress]) -> None:
+        outputs, shares = self._texts([output for output, _ in news.values()]), [share for _, share in news.values()]
+        await self._reports.call(_NOTE_PROGRESS, {"run_ids": _ids(news), "outputs": outputs, "shares": shares})
+
+    async def sign_off(self, kinds: list[str]) -> None:
+        await self._reports.call(_SIGN_OFF, {**self._arguments, "kinds": kinds})
 
     async def finish(self, results: Sequence[tuple[int, Outcome]]) -> Report:
         await self._set_retry_terms(results)

@@ -93,6 +93,12 @@ class Attempt:
     def output(self) -> str | None:
         return self.transcript.text(self._session.info.encoding)
 
+    def output_so_far(self) -> str | None:
+        """The command may have chosen an encoding that Python lacks."""
+        with contextlib.suppress(psycopg.NotSupportedError):
+            return self.output
+        return None
+
     async def in_transaction(self, command: str) -> Outcome:
         session = self._session
         settings = self._settings()
@@ -111,8 +117,7 @@ class Attempt:
         session = self._session
         self._record(Transcript(f"Ran outside a transaction, statement by statement: {reason}."))
         if not shared:
-            name = b"application_name = 'pgwake run %d'" % self._run.run_id  # by which an index build is found
-            await session.query(b"set " + b"; set ".join([*self._settings(), b"wake.transaction = off", name]))
+            await session.query(b"set " + b"; set ".join([*self._settings(), b"wake.transaction = off"]))
         may_write = False
         with contextlib.suppress(psycopg.errors.InsufficientPrivilege):
             [(may_write,)] = await session.query(b"select wake.may_write(%b)" % session.literal(self._run.owner))
@@ -159,6 +164,7 @@ class Attempt:
         settings = [
             *self._login.settings,
             b"wake.run_id = %d" % run.run_id,
+            b"application_name = 'pgwake run %d'" % run.run_id,
             b"wake.scheduled_for = '%b'" % run.scheduled_for.isoformat(" ").encode(),
             # The backend must not hold locks for a runner that is frozen.
             b"idle_in_transaction_session_timeout = %d" % min(int(self._lease * 1000), _MOST_MILLISECONDS),

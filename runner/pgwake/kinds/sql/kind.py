@@ -78,6 +78,7 @@ class Sql(TaskKind):
         session = login.session
         fresh = args.get("session") == "fresh"
         attempt = Attempt(run, login, self._lease, fresh)
+        run._output_so_far = attempt.output_so_far
         stop_watching = self._watch(login)
         ending = None
         try:
@@ -106,6 +107,7 @@ class Sql(TaskKind):
             raise
         finally:
             stop_watching()
+            run._output_so_far = None
             if fresh:
                 session.close()
             self._logins.give_back(login)

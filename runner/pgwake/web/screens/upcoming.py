@@ -19,7 +19,7 @@ _TIMELINE = """
 with coming as materialized (
   select at, ids[1] as group_id, cardinality(ids) as jobs, ids[: %(lanes)s] as ids,
          floor(date_part('epoch', at - %(start)s) / %(seconds)s)::int as place
-  from wake._coming(%(now)s, %(until)s)),
+  from wake._coming(%(now)s, %(now)s, %(until)s)),
 groups_by_minute as materialized (
   select date_bin('1 minute', at, timestamptz 'epoch') as minute, place, group_id, max(jobs) as jobs
   from coming group by 1, 2, 3),
