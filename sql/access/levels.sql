@@ -98,7 +98,7 @@ begin
                                   '_execute_under', '_ask_under', '_check_batch_command', '_batch_table',
                                   '_planned_scans', '_what_holds', '_finish_walk', '_finish_small_walk',
                                   '_end_required', '_check_batch_job', '_fire_deferred_checks', 'set_progress',
-                                  'mute', '_mute', '_retry_all'))
+                                  'mute', '_mute', '_retry_all', '_outcome_of_form', '_remember_form'))
     or (rank >= 3 and proname in ('scan', 'adopt', 'recover', 'finish_many', 'hand_back', 'heartbeat', 'renew',
                                   'next_scan_in', 'note_waiting', 'delay_retry', 'forbid_retry', 'note_logins',
                                   'hold_deliveries', 'check_alerts', 'note_progress', 'sign_off')));

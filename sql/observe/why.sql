@@ -192,8 +192,10 @@ begin
 end
 $$;
 
--- words go on from the job's name. advice has what to type, which the page leaves out.
-create or replace function wake._why(j wake.jobs, moment timestamptz, out words text, out advice text)
+-- The parts of wake.why. trouble and words each go on from the job's name. trouble is the worst thing that is wrong, if
+-- anything is, and problem is its code. advice and fix have what to type, which the page leaves out or folds away.
+create or replace function wake._why(j wake.jobs, moment timestamptz, out trouble text, out problem text,
+  out words text, out advice text, out fix text)
 language plpgsql stable set search_path = pg_catalog, pg_temp set jit = off as $$
 declare
   problems text[];
@@ -251,14 +253,14 @@ begin
       where s.pass_id = (wake._pass_of(j.id)).id and s.pass_id <> 0 and s.job_id <> j.id
         and s.outcome in ('failed', 'cancelled') limit 6));
   end if;
-  words := concat(coalesce(worst.headline, case when failed_steps is not null then 'has a flow in trouble' end) || '.',
-                  ' ' || wake._capitalised(worst.detail) || '.',
-                  ' In its latest pass, ' || failed_steps || ' did not succeed.',
-                  case when num_nonnulls(worst.headline, failed_steps) > 0 then ' It ' end, words);
-  advice := nullif(concat_ws(' ',
-    case when j._phase = 'spawned' then format('To see its children: select * from wake.children(%s);', j.id)
-         when wake._is_open_gate(j) and j._retry_at > moment then format('To give it: select wake.signal(%s);', j.id)
-    end, 'To mend it: ' || worst.hint), '');
+  problem := problems[1];
+  trouble := coalesce(worst.headline, case when failed_steps is not null then 'has a flow in trouble' end)
+    || concat('.', ' ' || wake._capitalised(worst.detail) || '.',
+              ' In its latest pass, ' || failed_steps || ' did not succeed.');
+  fix := worst.hint;
+  advice := case when j._phase = 'spawned' then format('To see its children: select * from wake.children(%s);', j.id)
+                 when wake._is_open_gate(j) and j._retry_at > moment
+                   then format('To give it: select wake.signal(%s);', j.id) end;
 end
 $$;
 
@@ -271,7 +273,8 @@ begin
   if wanted is null then
     return coalesce(wake._why_deleted(job, moment), wake._job_id(job)::text);  -- the latter raises the usual error
   end if;
-  return (select concat_ws(' ', 'Job', wake._label(j), why.words, why.advice)
+  return (select concat_ws(' ', 'Job', wake._label(j), why.trouble || ' It', why.words, why.advice,
+                           'To mend it: ' || why.fix)
           from wake.jobs j, wake._why(j, moment) why where j.id = wanted);
 end
 $$;

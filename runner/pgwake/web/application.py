@@ -15,8 +15,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from pgwake.errors import ConnectionFailed, Error
-from pgwake.web import failure, guard, templating, times
-from pgwake.web.screens import actions, editing, job, jobs, overview, runs, upcoming
+from pgwake.web import failure, guard, once, templating, times
+from pgwake.web.screens import actions, backfill, editing, job, jobs, mending, overview, runs, upcoming
 from pgwake.web.visit import PAGE_TIMEOUT, PANEL_TIMEOUT, Address, Done, Page, Site, Visit
 
 Screen = Callable[[Visit], Page | Done]
@@ -24,13 +24,21 @@ Screen = Callable[[Visit], Page | Done]
 _SCREENS: list[tuple[str, str, Screen]] = [
     ("GET", "/", overview.show),
     ("POST", "/samples", overview.add_samples),
+    ("POST", "/retry", mending.retry),
+    ("POST", "/resume", mending.resume_scheduler),
+    ("POST", "/resume-queue", mending.resume_queue),
     ("GET", "/jobs", jobs.show),
     ("GET", "/jobs/new", editing.new),
     ("POST", "/jobs/new", editing.create),
-    ("GET", "/jobs/preview", editing.preview),
+    ("POST", "/jobs/new/preview", editing.preview),
     ("GET", "/jobs/{id}", job.show),
     ("GET", "/jobs/{id}/edit", editing.edit),
     ("POST", "/jobs/{id}/edit", editing.save),
+    ("POST", "/jobs/{id}/edit/preview", editing.preview),
+    ("GET", "/jobs/{id}/events", job.show_events),
+    ("GET", "/jobs/{id}/backfill", backfill.ask),
+    ("POST", "/jobs/{id}/backfill", backfill.start),
+    ("POST", "/jobs/{id}/backfill/preview", backfill.preview),
     ("GET", "/jobs/{id}/{action}", actions.ask),
     ("POST", "/jobs/{id}/{action}", actions.act),
     ("GET", "/runs", runs.show_all),
@@ -96,14 +104,15 @@ async def _answer(site: Site, screen: Screen, request: Request) -> Response:
     is_change = request.method == "POST"
     is_refresh = not is_change and "pgwake-refresh" in request.headers
     form = await guard.checked_form(request) if is_change else {}
-    messages = [] if is_refresh else [text for _, text in parse_qsl(request.cookies.get(_MESSAGES_COOKIE, ""))]
+    messages = [] if is_refresh else parse_qsl(request.cookies.get(_MESSAGES_COOKIE, ""))
 
     def visit() -> Page | Done:
         with site.database.session(PAGE_TIMEOUT, writes=is_change and not site.read_only) as db:
             this = Visit(site, address, db, request.path_params, form, messages, is_refresh, began)
-            if is_change:
-                this.require_writing()
-            return screen(this)
+            if not is_change:
+                return screen(this)
+            this.require_writing()
+            return once.carry_out(screen, this)
 
     if is_refresh:
         future = site.pages.get(address, visit, _REFRESH_REUSE).future
@@ -132,6 +141,7 @@ async def _answer(site: Site, screen: Screen, request: Request) -> Response:
 def _go_on(request: Request, address: Address, done: Done) -> Response:
     """After a change the browser loads another page, so that a reload does not repeat it."""
     response = RedirectResponse(address.url(done.path), 303)
-    messages = urlencode([("m", templating.shortened(text, 500)) for text in done.messages])
+    toned = [("good", done.message), *(("caution", text) for text in done.warnings)]
+    messages = urlencode([(tone, templating.shortened(text, 500)) for tone, text in toned if text])
     guard.set_cookie(response, request, _MESSAGES_COOKIE, messages[:_LONGEST_MESSAGES], max_age=30)
     return response

@@ -19,6 +19,7 @@ class Column:
     title: str
     parts: Sequence[tuple[str, float]]
     """From the bottom up: each part's tone and amount."""
+    link: str | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Bar:
     width: float
     parts: list[tuple[str, float, float]]
     """Each part's tone, top and height."""
+    link: str | None
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def columns(data: Sequence[Column], ticks: Labels, words: Callable[[float], str]
                 y -= height
                 parts.append((tone, round(y, 1), round(height, 1)))
         if parts:
-            bars.append(Bar(column.title, round((place + 0.12) * step, 3), round(0.76 * step, 3), parts))
+            bars.append(Bar(column.title, round((place + 0.12) * step, 3), round(0.76 * step, 3), parts, column.link))
     return Chart(bars, [(HEIGHT * (1 - share), words(top * share)) for share in (0, 0.5, 1)], ticks)
 
 

@@ -30,10 +30,11 @@ class Session:
 
     def __init__(self, conn: psycopg.Connection[Any]) -> None:
         self._conn = conn
-        self.notices: list[str] = []
+        self.notices: list[tuple[str, str]] = []
+        """Each message, with its hint."""
 
     def add_notice(self, notice: psycopg.errors.Diagnostic) -> None:
-        self.notices.append(". ".join(filter(None, [notice.message_primary, notice.message_hint])))
+        self.notices.append((notice.message_primary or "", notice.message_hint or ""))
 
     def execute(self, statement: str, /, **values: object) -> psycopg.Cursor[Any]:
         return self._conn.execute(statement, values or None)
@@ -52,6 +53,10 @@ class Session:
         with self._conn.transaction():
             yield
             self.execute("set constraints all immediate")
+
+    def trial(self) -> contextlib.AbstractContextManager[object]:
+        """Work that is rolled back even if it succeeds."""
+        return self._conn.transaction(force_rollback=True)
 
 
 class _Logins:

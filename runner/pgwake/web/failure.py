@@ -7,6 +7,8 @@ import psycopg
 from starlette.exceptions import HTTPException
 
 from pgwake.errors import ConnectionFailed, Error, from_database
+from pgwake.web import wording
+from pgwake.web.times import Clock
 
 _MISSING = (
     psycopg.errors.InvalidSchemaName,
@@ -31,16 +33,21 @@ class Refusal:
 
     message: str
     hint: str = ""
+    status: int = 422
 
 
-def refusal(error: psycopg.Error) -> Refusal:
+def refusal(error: psycopg.Error, clock: Clock) -> Refusal:
     """A lost connection is no refusal, since the change may have been made. That error is raised again."""
     if isinstance(from_database(error), ConnectionFailed):
         raise error
     if isinstance(error, psycopg.errors.LockNotAvailable):
         return Refusal("an open transaction locks this job", "Nothing was changed. Try again when it has ended.")
-    message = error.diag.message_primary or str(error)
-    return Refusal(message[:2000], (error.diag.message_hint or error.diag.message_detail or "")[:2000])
+    if isinstance(error, psycopg.IntegrityError) and error.diag.constraint_name and not error.diag.message_hint:
+        rule = f"the database's own rule “{error.diag.constraint_name}” does not allow this"
+        return Refusal(rule, f"That is a constraint of the table {error.diag.table_name}.")
+    message = wording.message((error.diag.message_primary or str(error))[:2000], clock)
+    hint = wording.hint((error.diag.message_hint or error.diag.message_detail or "")[:2000], clock)
+    return Refusal(message, hint, 403 if isinstance(error, psycopg.errors.InsufficientPrivilege) else 422)
 
 
 def of(error: psycopg.Error | Error | HTTPException) -> Failure:

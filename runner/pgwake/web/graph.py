@@ -4,10 +4,14 @@ import itertools
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
+from unicodedata import east_asian_width
 
+from pgwake.web import templating
 from pgwake.web.database import Row
 
-WIDTH, HEIGHT = 176, 52  # of a job's box, in pixels
+HEIGHT = 52  # of a job's box, in pixels
+_NARROWEST, _LETTER, _PADDING = 176, 8, 26
+_LONGEST_NAME = 80  # characters
 _ACROSS, _DOWN, _MARGIN = 52, 16, 4
 
 Stop = tuple[int, int]
@@ -17,8 +21,10 @@ Stop = tuple[int, int]
 @dataclass(frozen=True)
 class Box:
     job: Row
+    name: str
     x: int
     y: float
+    width: int
     parents: list[Row]
 
 
@@ -29,7 +35,6 @@ class Graph:
     """SVG paths."""
     width: int
     height: float
-    box_width: int = WIDTH
     box_height: int = HEIGHT
 
 
@@ -43,8 +48,15 @@ def _parents(jobs: list[Row]) -> dict[int, list[Row]]:
     return parents
 
 
-def _x(stop: Stop) -> int:
-    return _MARGIN + stop[1] * (WIDTH + _ACROSS)
+def _name(job: Row) -> str:
+    """Long names tend to differ at their ends, so the middle goes first."""
+    name = templating.label(job["name"], job["job_id"])
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME // 2]}…{name[1 - _LONGEST_NAME // 2 :]}"
+
+
+def _width(name: str) -> int:
+    letters = sum(1.7 if east_asian_width(char) in "WF" else 1.3 if char.isupper() else 1 for char in name)
+    return max(_NARROWEST, round(letters * _LETTER) + _PADDING)
 
 
 def lay_out(jobs: list[Row]) -> Graph:
@@ -78,16 +90,19 @@ def lay_out(jobs: list[Row]) -> Graph:
             middle[stop] = y + room(stop) / 2
             y += room(stop)
 
+    widths = [max(_width(_name(job)) for job in jobs if column[job["job_id"]] == at) for at in sorted(stops)]
+    lefts = list(itertools.accumulate((width + _ACROSS for width in widths), initial=_MARGIN))
+
     def path(route: list[Stop]) -> str:
-        pieces = [f"M{_x(route[0]) + WIDTH} {middle[route[0]]}"]
+        pieces = [f"M{lefts[route[0][1] + 1] - _ACROSS} {middle[route[0]]}"]
         for one, following in itertools.pairwise(route):
-            bend = _x(following) - _ACROSS // 2
-            pieces.append(f"H{_x(one) + WIDTH}C{bend} {middle[one]} {bend} {middle[following]}")
-            pieces.append(f" {_x(following) - 8} {middle[following]}h6")
+            x = lefts[following[1]]
+            pieces.append(f"H{x - _ACROSS}C{x - _ACROSS // 2} {middle[one]} {x - _ACROSS // 2} {middle[following]}")
+            pieces.append(f" {x - 8} {middle[following]}h6")
         return "".join(pieces)
 
     boxes = [
-        Box(job, _x(stop), middle[stop] - HEIGHT / 2, parents[job["job_id"]])
+        Box(job, _name(job), lefts[stop[1]], middle[stop] - HEIGHT / 2, widths[stop[1]], parents[job["job_id"]])
         for job, stop in zip(jobs, column.items(), strict=True)
     ]
-    return Graph(boxes, [path(route) for route in routes], max(box.x for box in boxes) + WIDTH + _MARGIN, height)
+    return Graph(boxes, [path(route) for route in routes], lefts[-1] - _ACROSS + _MARGIN, height)

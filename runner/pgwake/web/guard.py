@@ -18,7 +18,8 @@ Authorize = Callable[[Request], object]
 
 LARGEST_FORM = 10 * 2**20  # bytes; a command and args of 1 MB each, percent-encoded, fit
 _KEY_COOKIE = "pgwake_form_key"
-_EMPTY_KEY_FIELD = b'name="form_key" value=""'  # no user's text can match, since its quotes are escaped
+# No user's text can match this, since its quotes are escaped.
+_OWN_FIELDS = 'name="form_key" value="{}"><input type="hidden" name="once" value="{}"'
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -95,9 +96,9 @@ def _form_key(request: Request) -> str | None:
 
 
 def with_form_key(request: Request, html: bytes, status: int) -> Response:
-    """Pages are shared among browsers, so each browser's own key is put into their forms last."""
+    """Pages are shared among browsers, so the browser's key and a mark of this very response are filled in last."""
     key = _form_key(request) or secrets.token_hex(16)
-    filled = html.replace(_EMPTY_KEY_FIELD, f'name="form_key" value="{key}"'.encode())
+    filled = html.replace(_OWN_FIELDS.format("", "").encode(), _OWN_FIELDS.format(key, secrets.token_hex(16)).encode())
     response = Response(filled, status, media_type="text/html")
     if key != _form_key(request):
         set_cookie(response, request, _KEY_COOKIE, key)

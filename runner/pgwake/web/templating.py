@@ -6,24 +6,30 @@ from pathlib import Path
 
 import jinja2
 
-from pgwake.web import times
+from pgwake.web import times, wording
 
 _HERE = Path(__file__).parent
-_TYPES = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_TYPES = {
+    "page.css": "text/css",
+    "page.js": "text/javascript",
+    "forms.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 
 STATIC = {name: ((_HERE / "static" / name).read_bytes(), media_type) for name, media_type in _TYPES.items()}
 
 # The style of each state of a job or a run: its colour, and the shape that says the same without colour.
 _STYLES = {
     ("good", "tick"): ["succeeded"],
-    ("bad", "cross"): ["failed", "timed_out", "lost"],
+    ("bad", "cross"): ["failed", "failing", "timed_out", "lost"],
     ("bad", "warning"): ["invalid", "unscheduled"],
     ("busy", "play"): ["running"],
     ("busy", "clock"): ["due", "snoozed", "waiting_for_children"],
     ("busy", "again"): ["continuing", "continued"],
     ("caution", "clock"): ["waiting_for_signal"],
     ("caution", "again"): ["retrying"],
-    ("caution", "pause"): ["disabled", "paused"],
+    ("caution", "pause"): ["disabled", "paused", "held"],
+    ("caution", "dash"): ["skipped"],
     ("neutral", "clock"): ["waiting"],
 }
 _STYLE_OF = {state: style for style, states in _STYLES.items() for state in states}
@@ -56,6 +62,7 @@ _environment = jinja2.Environment(
 _environment.filters |= {
     "counted": times.counted,
     "duration": times.duration,
+    "local_times": wording.with_local_times,
     "number": "{:,}".format,
     "sentence": sentence,
     "shortened": shortened,

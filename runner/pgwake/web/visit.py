@@ -12,10 +12,10 @@ import psycopg
 from starlette.exceptions import HTTPException
 
 from pgwake.errors import Error
-from pgwake.web import failure, templating
+from pgwake.web import failure, templating, wording
 from pgwake.web.database import Database, Row, Session
 from pgwake.web.sharing import Shared, Work
-from pgwake.web.times import Clock
+from pgwake.web.times import Clock, known_zone
 
 PAGE_TIMEOUT = 5  # seconds, for each query that a page waits for
 PANEL_TIMEOUT = 20  # seconds, for each query of a panel
@@ -29,7 +29,7 @@ _VERY_COSTLY = 0.5  # a panel that took this long is reused even for a person wh
 
 _ABOUT = """
 select pg_catalog.current_database() as database, current_user as role, wake.now() as now,
-       wake._may_edit() as writes"""
+       wake._may_edit() as writes, exists (select from wake.settings where paused) as is_paused"""
 
 
 class Site:
@@ -38,6 +38,8 @@ class Site:
     def __init__(self, dsn: str | None, read_only: bool = False, samples: str | None = None) -> None:
         self.read_only = read_only
         self.samples = samples
+        self.zones: list[str] = []
+        """Those that the database knows, once a form has needed them."""
         self.database = Database(dsn, _PAGE_THREADS + _PANEL_THREADS + _FULL_SCAN_THREADS)
         self.pages = Shared(_PAGE_THREADS, "page")
         self.panels = Shared(_PANEL_THREADS, "panel")
@@ -81,10 +83,12 @@ class Page:
 
 @dataclass(frozen=True)
 class Done:
-    """A change was made. The browser goes on to `path`, and shows `messages` there."""
+    """A change was made. The browser goes on to `path`, and shows the messages there."""
 
     path: str
-    messages: list[str]
+    message: str
+    """Empty if it turned out that there was nothing to change."""
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,8 @@ class Visit:
     db: Session
     path_values: Mapping[str, str]
     form: Mapping[str, str]
-    messages: list[str]
+    messages: list[tuple[str, str]]
+    """Each with its tone."""
     is_refresh: bool
     began: float
     _is_complete: bool = field(default=True, init=False)
@@ -131,6 +136,18 @@ class Visit:
         if (given := self.query.get(name)) and given not in choices:
             raise HTTPException(400, f"In this address, {name} must be one of {', '.join(choices)}.")
         return given or default
+
+    def use_zone(self, zone: str) -> None:
+        """From here on, messages give their times on this clock."""
+        self.clock = Clock(self.about["now"], known_zone(zone))
+
+    def done(self, path: str, message: str) -> Done:
+        """With what the database has had to say about the change."""
+        warnings = [
+            f"{templating.sentence(wording.message(text, self.clock))}. {wording.hint(hint, self.clock)}".strip()
+            for text, hint in dict.fromkeys(self.db.notices)
+        ]
+        return Done(path, message, warnings[:5])
 
     def require_writing(self) -> None:
         if self.site.read_only:
@@ -187,7 +204,8 @@ class Visit:
 
     def render(self, template: str, status: int = 200, /, **values: object) -> Page:
         shared: Row = {"about": self.about, "may_write": self.may_write, "messages": self.messages}
-        values |= shared | {"address": self.address, "clock": self.clock, "is_complete": self._is_complete}
+        shared |= {"clock": Clock(self.about["now"], self.address.zone), "job_clock": self.clock}
+        values |= shared | {"address": self.address, "is_complete": self._is_complete}
         values["was_a_change"] = bool(self.form)
         return Page(templating.render(template, values), status, self._is_complete)
 

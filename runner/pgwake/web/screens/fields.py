@@ -23,6 +23,8 @@ class Field:
         forms = {
             "text[]": "pg_catalog.array_to_string(j.{}, E'\\n')",
             "jsonb": "pg_catalog.jsonb_pretty(nullif(j.{}, '{{}}'))",
+            # With no offset, which would be the wrong one once somebody has changed the month.
+            "timestamptz": "pg_catalog.regexp_replace(j.{}::timestamp::text, ':00$', '')",
             "interval": "pg_catalog.ltrim(j.{}::text, '@ ')",
         }
         return f"coalesce({forms.get(self.type, 'j.{}::text').format(self.column)}, '')"
@@ -53,14 +55,12 @@ FIELDS = {
     field.column: field
     for field in (
         Field("name", "Name", help="Optional, and unique."),
-        Field("kind", "Kind", help="sql, shell, http, or the name of a Python handler.", example="sql"),
+        Field("kind", "Kind", help="sql, shell, http, wake.gate, or the name of a Python handler.", example="sql"),
         Field("command", "Command", help="The SQL, the shell line or the URL.", rows=5),
-        Field("schedule", "Schedule", help="A cron line such as 0 3 * * *, or every 5 minutes, or @manual."),
+        Field("schedule", "Schedule", help="A cron line such as 0 3 * * *, or an interval such as every 5 minutes."),
         Field("timezone", "Time zone", help="A name such as Europe/Berlin.", example="UTC"),
-        Field("next_due_at", "Run once at", "timestamptz", f"For a job with no schedule. {_IN_ITS_ZONE}", _A_TIME),
-        Field(
-            "after", "After", "text[]", "The jobs that it follows, one on each line. It then has no schedule.", rows=2
-        ),
+        Field("next_due_at", "Run once at", "timestamptz", _IN_ITS_ZONE, _A_TIME),
+        Field("after", "After", "text[]", "The jobs that it follows, one on each line.", rows=2),
         Field("run_when", "Run when", help="How those must have ended.", choices=("succeeded", "failed", "always")),
         Field("starts_at", "Starts at", "timestamptz", _IN_ITS_ZONE, _A_TIME),
         Field("ends_at", "Ends at", "timestamptz", _IN_ITS_ZONE, _A_TIME),
@@ -81,9 +81,26 @@ FIELDS = {
     )
 }
 
+# Each way in which a job can get its turn: its words, and the field that it needs.
+WHEN = {
+    "schedule": ("Repeatedly", "schedule"),
+    "once": ("Once, later", "next_due_at"),
+    "now": ("Once, right now", None),
+    "after": ("Following other jobs", "after"),
+    "manual": ("Only when asked", None),
+}
+
+PRESETS = {
+    "Every 5 minutes": "*/5 * * * *",
+    "Hourly": "0 * * * *",
+    "Nightly": "0 3 * * *",
+    "Weekdays": "0 7 * * mon-fri",
+    "Weekly": "0 3 * * sun",
+    "Monthly": "0 3 1 * *",
+}
+
 # The groups that stay folded until they are needed.
 FOLDED = {
-    "Follow other jobs": ["after", "run_when"],
     "Dates, calendars and spread": ["starts_at", "ends_at", "skip_during", "spread"],
     "Retries and missed slots": ["timeout", "max_retries", "retry_delay", "misfire", "misfire_grace"],
     "Queue, owner and args": ["queue", "priority", "owner", "dedupe_key", "args"],
@@ -91,7 +108,6 @@ FOLDED = {
 
 # Words that stand for a column in the database's messages.
 _OTHER_WORDS = {
-    "jobs_name_key": "name",
     "a job of kind": "command",
     "calendar": "skip_during",
     "owned by": "owner",
@@ -103,6 +119,12 @@ _OTHER_WORDS = {
 def named_in(message: str, edited: list[str]) -> str | None:
     """The field that a refusal is about: the first that it names, apart from in the values that it quotes."""
     columns = {column: column for column in FIELDS} | _OTHER_WORDS
-    unquoted = re.sub(r'"((?:[^"\\]|\\.)*)"', lambda m: m[1] if m[1] in ("after", "jobs_name_key") else "", message)
+    unquoted = re.sub(r'"((?:[^"\\]|\\.)*)"', lambda m: m[1] if m[1] == "after" else "", message)
     named = [columns[word] for word in re.findall(rf"\b(?:{'|'.join(columns)})\b", unquoted)]
     return next(iter([column for column in named if column in edited] or named), None)
+
+
+def with_labels(text: str) -> str:
+    """Calls a column by its field's label, apart from in quoted values."""
+    columns = "|".join(column for column in FIELDS if "_" in column)
+    return re.sub(rf'"[^"]*"|\b({columns})\b', lambda m: f"“{FIELDS[m[1]].label}”" if m[1] else m[0], text)

@@ -1,14 +1,14 @@
-"""One job: why it stands where it does, its flow, its definition and its past."""
+"""One job: what is wrong with it or what it is doing, its family, its definition and its past."""
 
-from pgwake.web import charts, graph, times
+from pgwake.web import charts, templating, times
 from pgwake.web.database import Row, Session
-from pgwake.web.screens import runs
+from pgwake.web.screens import family, runs
 from pgwake.web.visit import Page, Visit
 
 _CHARTED, _LISTED = 60, 10  # runs
-_EVENTS_LISTED = 15
+_EVENTS_LISTED, _EVENTS_ON_A_PAGE = 15, 100
 _LONGEST_SHOWN = 20_000  # characters of a command or of args
-_MOST_DRAWN = 60  # jobs of a flow
+_LONGEST_EXCERPT = 2000  # characters of an error, or of a live run's output
 
 _JOB = """
 select j.id, j.name, j.schedule, wake._in_words(j.schedule) as words, j.timezone, j.kind, j.queue, j.owner, j.enabled,
@@ -17,56 +17,84 @@ select j.id, j.name, j.schedule, wake._in_words(j.schedule) as words, j.timezone
        j.timeout::text, j.max_retries, j.retry_delay::text, j.misfire, j.misfire_grace::text, j.priority, j.dedupe_key,
        j.after[: 20] as after, cardinality(j.after) as parents, j.run_when, j.starts_at, j.ends_at, j.skip_during,
        j.spread::text, j.source, j.created_at, j.last_succeeded_at, j._flow is not null as is_in_a_flow,
-       j.last_error is not null as has_failed,
-       s.state, s.next_run_at, s.last_runs, date_part('epoch', s.usual_duration) as usual_duration,
-       wake._may_edit(j.owner) as is_ours, wake._has_work_to_cancel(j) as has_work_to_cancel,
-       (select pg_catalog.to_json(slots.*) from wake._backfill_progress(j.id) slots) as backfill
+       wake._shown_state(j, s.state) as state, s.next_run_at, s.last_runs, s.progress, s.eta,
+       date_part('epoch', s.usual_duration) as usual_duration, wake._is_failing(j) as is_failing,
+       left(j.last_error, %(excerpt)s) as error, wake._may_edit(j.owner) as is_ours, j._is_long as may_have_children,
+       (select parent_id from wake._pass_step(j.id)) as parent_id,
+       (select pg_catalog.to_json(slots.*) from wake._backfill_progress(j.id) slots) as backfill,
+       -- What each button is about. It is NULL where the button has nothing to do.
+       wake._work_to_cancel(j) as work_to_cancel, wake._overridden_parents(j) as overridden_parents,
+       wake._slot_to_offer(j) as slot_to_retry,
+       case when j._flow is not null then coalesce((wake._pass_of(j.id)).slot, j.created_at) end as pass_slot,
+       case when wake._is_failing(j) then pg_catalog.md5(j.last_error) end as failure,
+       case when wake._is_open_gate(j) then j._occurrence end as open_for
 from wake.jobs j, wake.job_status s where j.id = %(id)s and s.job_id = %(id)s"""
+
+_ZONE = "select nullif((wake._source_of_slots(%(id)s)).timezone, 'UTC') as zone"
 
 _EVENTS = """
 select id, at, event, left(detail, 1000) as detail, actor, job_name from wake.events
-where job_id >= %(id)s and job_id <= %(id)s order by job_id desc, at desc, id desc limit %(limit)s"""
+where job_id >= %(id)s and job_id <= %(id)s
+  and (%(before)s::bigint is null
+       or (at, id) < (select e.at, e.id from wake.events e where e.job_id = %(id)s and e.id = %(before)s))
+order by job_id desc, at desc, id desc limit %(limit)s"""
 
-# Of a flow that is too large to draw, the jobs that most need a look are listed.
-_FLOW = """
-with jobs as materialized (select * from wake.flow(%(id)s::bigint) with ordinality),
-states as (select state, count(*) as jobs from jobs group by 1),
-size as (select sum(jobs) as jobs, sum(jobs) <= %(most)s as is_drawn from states)
-select size.jobs as size, size.is_drawn, (select json_agg(states order by state) from states) as states,
-       (select json_agg(shown) from (
-          select job_id, name, case when size.is_drawn then after end as after, state, started_at,
-                 date_part('epoch', finished_at) - date_part('epoch', started_at) as duration
-          from jobs
-          order by case when not size.is_drawn then array_position('{failed,cancelled,retrying,running}', state) end,
-                   ordinality
-          limit case when size.is_drawn then %(most)s else 15 end) shown) as jobs
-from size"""
+_WHY = "select why.* from wake.jobs j, wake._why(j, wake.now()) why where j.id = %(id)s"
+
+_WALK = """
+select walk.table_name, walk.rows, walk.batches, walk.recent_rows / nullif(walk.recent_seconds, 0) as rate,
+       case when j._phase <> 'in_pass' then walk.held_by end as held_by, walk.held_since,
+       case when j._phase <> 'running' then wake._hold_up(j) end as hold_up
+from wake.jobs j, wake._walk_of(j) walk where j.id = %(id)s and wake._is_batch_job(j) and walk.size is not null"""
+
+_OUTPUT = "select id, pid, right(output, %(excerpt)s) as output from wake.runs where id = %(id)s"
 
 
 def read(visit: Visit) -> Row:
-    """The job in the address, or an empty row."""
-    return visit.db.row(_JOB, id=visit.id, longest=_LONGEST_SHOWN)
+    """The job in the address, or an empty row. Messages about it then use its own zone, if it has one."""
+    job = visit.db.row(_JOB, id=visit.id, longest=_LONGEST_SHOWN, excerpt=_LONGEST_EXCERPT)
+    if job and (zone := visit.db.row(_ZONE, id=visit.id).get("zone")):
+        visit.use_zone(zone)
+    return job
+
+
+def name(job: Row) -> str:
+    return templating.shortened(templating.label(job["name"], job["id"]), 100)
+
+
+def _events(db: Session, job_id: int, limit: int, before: int | None = None) -> list[Row]:
+    """One more than the limit, if there are so many."""
+    return db.rows(_EVENTS, id=job_id, before=before, limit=limit + 1)
 
 
 def gone(visit: Visit) -> Page:
     """A job's runs and events outlive it."""
-    events = visit.db.rows(_EVENTS, id=visit.id, limit=_EVENTS_LISTED)
+    events = _events(visit.db, visit.id, _EVENTS_LISTED)
     its_runs = runs.latest(visit.db, _LISTED, visit.id)
-    name = next((row["job_name"] for row in events + its_runs), None)
-    deletion = next((event for event in events if event["event"] == "deleted"), None)
-    successor = visit.db.row("select id from wake.jobs where name = %(name)s", name=name)
+    its_name = next((row["job_name"] for row in events + its_runs), None)
     return visit.render(
-        "no_job.html", 404, id=visit.id, name=name, deletion=deletion, successor=successor, runs=its_runs, events=events
+        "no_job.html",
+        404,
+        id=visit.id,
+        name=its_name,
+        deletion=next((event for event in events if event["event"] == "deleted"), None),
+        successor=visit.db.row("select id from wake.jobs where name = %(name)s", name=its_name),
+        runs=its_runs,
+        events=events,
+        most_events=_EVENTS_LISTED,
     )
 
 
-def why(db: Session, job_id: int) -> str:
-    return str(db.row("select wake.why(id) from wake.jobs where id = %(id)s", id=job_id).get("why", "It is gone."))
+def why(db: Session, job_id: int) -> Row:
+    return db.row(_WHY, id=job_id) or {"words": "is gone.", "trouble": None, "problem": None, "fix": None}
 
 
-def _flow(db: Session, job_id: int) -> Row:
-    flow = db.row(_FLOW, id=job_id, most=_MOST_DRAWN)
-    return flow | {"graph": graph.lay_out(flow["jobs"]) if flow["is_drawn"] else None}
+def show_events(visit: Visit) -> Page:
+    before = visit.id_parameter("before")
+    events = _events(visit.db, visit.id, _EVENTS_ON_A_PAGE, before)
+    job = read(visit) or {"name": next((event["job_name"] for event in events), None)}
+    values = {"id": visit.id, "name": job["name"], "before": before, "most_events": _EVENTS_ON_A_PAGE}
+    return visit.render("events.html", events=events, **values)
 
 
 _COLOURS = {"succeeded": "good", "continued": "good", "failed": "bad", "timed_out": "bad", "lost": "bad"}
@@ -78,6 +106,7 @@ def _durations(ended: list[Row], clock: times.Clock) -> charts.Chart:
         charts.Column(
             f"{clock.exact(run['started_at'])}: {run['status'].replace('_', ' ')}, {times.duration(run['duration'])}",
             [(_COLOURS.get(run["status"], "neutral"), max(run["duration"], 1e-6))],
+            f"/runs/{run['id']}",
         )
         for run in reversed(ended)
     ]
@@ -90,17 +119,26 @@ def show(visit: Visit) -> Page:
     if not job:
         return gone(visit)
     reason = visit.start(why, visit.id)
-    flow = visit.start(_flow, visit.id) if job["is_in_a_flow"] else None
+    flow = visit.start(family.flow, visit.id) if job["is_in_a_flow"] else None
+    children = visit.start(family.children, visit.id) if job["may_have_children"] else None
     latest = runs.latest(visit.db, _CHARTED, visit.id)
     ended = [run for run in latest if run["duration"] is not None]
+    live = next((run["id"] for run in latest if run["status"] == "running"), None)
     return visit.render(
         "job.html",
         job=job,
         longest=_LONGEST_SHOWN,
         runs=latest[:_LISTED],
+        failed_run=next((run for run in latest if run["error"] and run["status"] != "cancelled"), None),
+        live=live and visit.db.row(_OUTPUT, id=live, excerpt=_LONGEST_EXCERPT),
+        walk=job["progress"] is not None and visit.db.row(_WALK, id=visit.id),
+        parent=job["parent_id"]
+        and visit.db.row("select id, name from wake.jobs where id = %(id)s", id=job["parent_id"]),
         ended=ended,
         chart=_durations(ended, visit.clock),
-        events=visit.db.rows(_EVENTS, id=visit.id, limit=_EVENTS_LISTED),
+        events=_events(visit.db, visit.id, _EVENTS_LISTED),
+        most_events=_EVENTS_LISTED,
         why=visit.panel(reason),
         flow=flow and visit.panel(flow),
+        children=children and visit.panel(children),
     )

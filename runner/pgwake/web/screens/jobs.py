@@ -4,14 +4,16 @@ import re
 from dataclasses import dataclass
 
 from pgwake.web.database import Row, Session
+from pgwake.web.screens import selections
 from pgwake.web.visit import Page, Visit, as_id
 
 PAGE_SIZE = 25
 STATES = [
-    *("running", "due", "waiting", "retrying", "disabled", "ended"),
+    *("failing", "running", "due", "waiting", "retrying", "held", "skipped", "disabled", "ended"),
     *("snoozed", "continuing", "waiting_for_children", "waiting_for_signal"),
     *("succeeded", "failed", "cancelled", "invalid", "unscheduled"),
 ]
+_MOST_OFFERED = 500  # queues
 
 # Each choice of the filter "only": its words, and its condition.
 SUBSETS = {
@@ -42,13 +44,20 @@ ORDERS = {
 _MATCHES = """
 (j.name ilike %(pattern)s or j.command ilike %(pattern)s or j.kind = %(text)s or j.id = %(number)s::bigint)"""
 
+_HAS_STATE = "wake._may_have_state(j, %(state)s) and wake._shown_state(j, s.state) = %(state)s"
+# A failing recurring job has no status of its own, but whoever looks for what has failed means it too.
+_IS_FAILING = "j.last_error is not null and wake._is_failing(j)"
+_FAILURES = {"failing": _IS_FAILING, "failed": f"(j.status = 'failed' or {_IS_FAILING})"}
+
 # The page's jobs are chosen first, so that the runs of the others are never read.
 _DETAILS = """
 select j.id, j.name, j.kind, j.queue, left(j.command, 100) as command, j.timezone, left(j.schedule, 100) as schedule,
        wake._in_words(j.schedule) as words, j.after[: 3] as after, cardinality(j.after) as parents,
-       s.state, s.next_run_at, s.last_runs, date_part('epoch', s.usual_duration) as usual_duration
+       wake._shown_state(whole, s.state) as state, wake._is_failing(whole) as is_failing, s.progress,
+       split_part(left(j.last_error, 200), E'\\n', 1) as error, s.next_run_at, s.last_runs,
+       date_part('epoch', s.usual_duration) as usual_duration
 from pg_catalog.unnest(%(ids)s::bigint[]) with ordinality page (id, place),
-lateral (select * from wake.jobs where id = page.id offset 0) j,
+lateral (select *, jobs as whole from wake.jobs where id = page.id offset 0) j,
 lateral (select * from wake.job_status where job_id = page.id offset 0) s
 order by page.place"""
 
@@ -63,26 +72,30 @@ class Search:
     after: str | None
     """The sort value of the job before this page. None if that job has none."""
     after_id: int | None
+    selection: selections.Selection | None
 
     @property
     def is_narrowed(self) -> bool:
-        return any([self.text, self.state, self.only, self.queue])
+        return any([self.text, self.state, self.only, self.queue, self.selection])
 
 
-def _choose(db: Session, search: Search, condition: str, order: str, limit: int) -> list[Row]:
+def _choose(db: Session, search: Search, ids: str | None, condition: str, order: str, limit: int) -> list[Row]:
     key, _ = _KEYS[search.order.lstrip("-")]
     conditions = [
         condition,
         search.text and _MATCHES,
-        search.state and "wake._may_have_state(j, %(state)s) and s.state = %(state)s",
+        ids and "j.id = any(%(ids)s::bigint[])",
+        search.state and _FAILURES.get(search.state, _HAS_STATE),
         search.only and SUBSETS[search.only][1],
         search.queue and "j.queue = %(queue)s",
     ]
-    status = "join wake.job_status s on s.job_id = j.id" if search.state or key.startswith("s.") else ""
+    needs_status = (search.state and search.state not in _FAILURES) or key.startswith("s.")
+    status = "join wake.job_status s on s.job_id = j.id" if needs_status else ""
     return db.rows(
         f"""select j.id, {key}::text as key from wake.jobs j {status}
             where {" and ".join(filter(None, conditions))} order by {order} limit %(limit)s""",
         pattern="%" + re.sub(r"[\\%_]", r"\\\g<0>", search.text) + "%",
+        ids=ids,
         text=search.text,
         number=as_id(search.text),
         state=search.state,
@@ -98,17 +111,19 @@ def _find(db: Session, search: Search) -> Row:
     key, key_type = _KEYS[search.order.lstrip("-")]
     direction, beyond = ("desc", "<") if search.order.startswith("-") else ("asc", ">")
     order = f"{key} {direction}, j.id {direction}"
+    ids = search.selection.ids(db) if search.selection else None
     found: list[Row] = []
     if search.after_id is None:
-        found = _choose(db, search, f"{key} is not null", order, PAGE_SIZE + 1)
+        found = _choose(db, search, ids, f"{key} is not null", order, PAGE_SIZE + 1)
     elif search.after is not None:
         further = f"({key}, j.id) {beyond} (%(after)s::{key_type}, %(after_id)s)"
-        found = _choose(db, search, further, order, PAGE_SIZE + 1)
+        found = _choose(db, search, ids, further, order, PAGE_SIZE + 1)
     if len(found) <= PAGE_SIZE and key != "j.id":
         further = " and j.id < %(after_id)s" if search.after is None and search.after_id is not None else ""
-        found += _choose(db, search, f"{key} is null{further}", "j.id desc", PAGE_SIZE + 1 - len(found))
+        found += _choose(db, search, ids, f"{key} is null{further}", "j.id desc", PAGE_SIZE + 1 - len(found))
     return {
         "jobs": db.rows(_DETAILS, ids=[job["id"] for job in found[:PAGE_SIZE]]),
+        "selected": None if ids is None else 0 if ids == "{}" else ids.count(",") + 1,
         "last": found[PAGE_SIZE - 1] if len(found) > PAGE_SIZE else None,
     }
 
@@ -122,7 +137,17 @@ def show(visit: Visit) -> Page:
         order=visit.choice("sort", ORDERS, "name"),
         after=visit.query.get("after"),
         after_id=visit.id_parameter("after_id"),
+        selection=selections.of(visit),
     )
-    found = visit.panel(visit.start(_find, search))
-    subsets = {name: words for name, (words, _) in SUBSETS.items()}
-    return visit.render("jobs.html", search=search, found=found, states=STATES, subsets=subsets, orders=ORDERS)
+    started = visit.start(_find, search)
+    queues = visit.db.row("select queues from wake._kinds_and_queues(%(most)s)", most=_MOST_OFFERED)["queues"]
+    return visit.render(
+        "jobs.html",
+        search=search,
+        subject=selections.subject(visit, search.selection),
+        states=STATES,
+        subsets={name: words for name, (words, _) in SUBSETS.items()},
+        orders=ORDERS,
+        queues=queues,
+        found=visit.panel(started),
+    )

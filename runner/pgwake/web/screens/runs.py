@@ -20,12 +20,13 @@ STATUSES = [
 _RUNS = """
 select id, job_id, job_name, cause, attempt, runner, status, scheduled_for, started_at,
        date_part('epoch', duration) as duration, split_part(left(error, 200), E'\\n', 1) as error,
+       cause = 'backfill' or abs(date_part('epoch', started_at) - date_part('epoch', scheduled_for)) > 60 as shows_slot,
        (select j.kind from wake.jobs j where j.id = job_id and job_name is null) as kind
 from wake.runs where {conditions} order by {order} limit %(limit)s"""
 
 _RUN = """
 select r.id, r.job_id, r.job_name, r.cause, r.attempt, r.runner, r.status, r.scheduled_for, r.started_at, r.finished_at,
-       r.output, r.error, date_part('epoch', r.duration) as duration
+       r.output, r.error, r.pid, date_part('epoch', r.duration) as duration
 from wake.runs r where r.id = %(id)s"""
 
 _NAME = "select name from wake.jobs where id = %(id)s"

@@ -4,6 +4,8 @@ const EVERY = 3000; // milliseconds between refreshes
 const WHILE_LOADING = 150;
 const AFTER_TYPING = 200;
 const PATIENCE = 30000;
+const AFTER_MOVING = 1200;
+const GOOD_NEWS = 6000;
 
 const main = document.querySelector("main");
 const outOfDate = document.getElementById("out-of-date");
@@ -19,12 +21,27 @@ function isSelected(node) {
 
 const hasFocus = (node) => node.contains(document.activeElement);
 
-function morph(old, fresh) {
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue && !isSelected(old)) old.nodeValue = fresh.nodeValue;
+// Only the part that differs is replaced, so that a selection of the rest stays. One in a table or a listing holds its
+// text back, as the reader is about to copy it.
+function morphText(old, text) {
+  if (old.data === text || (old.parentElement.closest("td, pre") && !old.parentElement.closest(".state") && isSelected(old))) {
     return;
   }
-  if (old.matches("#filters") || old.isEqualNode(fresh)) return;
+  let start = 0;
+  let end = 0;
+  const shortest = Math.min(old.length, text.length);
+  while (start < shortest && old.data[start] === text[start]) start++;
+  while (end < shortest - start && old.data.at(-1 - end) === text.at(-1 - end)) end++;
+  old.replaceData(start, old.length - start - end, text.slice(start, text.length - end));
+}
+
+// What the reader types stays, and so does a form's mark. Buttons under the pointer stay as the reader saw them: the
+// server refuses one that is out of date.
+const STAYS = "[data-typed], [name=once], .actions:hover:has(:is(button, .button):not(:disabled):hover)";
+
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) return morphText(old, fresh.data);
+  if (old.matches(STAYS) || old.isEqualNode(fresh)) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === old.getAttribute(name)) continue; // the reader opens and closes things
@@ -36,7 +53,7 @@ function morph(old, fresh) {
 
 // Pairs each fresh child with an old one: by its id, or else with the next that has the same tag.
 function morphChildren(old, fresh) {
-  const keyOf = (node) => `${node.nodeName} ${node.id ?? ""}`;
+  const keyOf = (node) => [node.nodeName, node.getAttribute?.("id"), node.getAttribute?.("action")].join(" ");
   const unpaired = new Map();
   for (const child of old.childNodes) {
     if (!unpaired.has(keyOf(child))) unpaired.set(keyOf(child), []);
@@ -48,10 +65,10 @@ function morphChildren(old, fresh) {
     return partner ?? child;
   });
 
-  // A row that has dropped off its list stays for as long as the reader is using it.
+  // A row that has dropped off its table stays for as long as the reader is using it.
   const left = new Set();
   for (const child of [...unpaired.values()].flat()) {
-    if (child.matches?.("tr, li, .lane") && (hasFocus(child) || isSelected(child))) left.add(child);
+    if (child.matches?.("tr, .lane") && (hasFocus(child) || isSelected(child))) left.add(child);
     else child.remove();
   }
 
@@ -63,6 +80,23 @@ function morphChildren(old, fresh) {
     const liesAhead = () => next?.compareDocumentPosition(child) & Node.DOCUMENT_POSITION_FOLLOWING;
     if (child === next || (isInUse && liesAhead())) next = child.nextSibling;
     else if (!isInUse) old.insertBefore(child, next);
+  }
+}
+
+// A button that an update has moved under the pointer would get a click that was meant for what was there before. So it
+// is switched off for a moment.
+const BUTTONS = "form[method=post] button";
+let pointer;
+for (const type of ["pointermove", "pointerdown"]) addEventListener(type, (event) => (pointer = event));
+
+function morphPage(fresh) {
+  const underPointer = () => pointer && document.elementFromPoint(pointer.clientX, pointer.clientY);
+  const before = underPointer()?.closest(BUTTONS);
+  morph(main, fresh);
+  const button = underPointer()?.closest(BUTTONS);
+  if (button && button !== before) {
+    button.disabled = true;
+    setTimeout(() => (button.disabled = false), AFTER_MOVING);
   }
 }
 
@@ -106,7 +140,7 @@ async function refresh() {
       location.reload();
     } else {
       const focused = document.activeElement;
-      morph(main, fresh);
+      morphPage(fresh);
       if (focused !== document.activeElement) focused.focus({ preventScroll: true });
       document.title = page.title;
       outOfDate.hidden = true;
@@ -124,6 +158,7 @@ async function refresh() {
 
 if (main.hasAttribute("data-live")) {
   document.addEventListener("visibilitychange", () => (document.hidden || isPaused ? refreshLater() : refresh()));
+  addEventListener("pageshow", (event) => event.persisted && location.reload()); // its forms may have been used
   updates.hidden = false;
   updates.addEventListener("click", () => {
     isPaused = !isPaused;
@@ -148,49 +183,25 @@ if (otherZone !== zone.dataset.zone && main.hasAttribute("data-live")) {
   });
 }
 
-// ---- Searching and previewing as one types.
-
-function afterTyping(form, action) {
-  let pause;
-  form.addEventListener("input", (event) => {
-    clearTimeout(pause);
-    pause = setTimeout(() => action(event), AFTER_TYPING);
-  });
-}
+// ---- Searching as one types.
 
 const filters = document.getElementById("filters");
-if (filters) {
-  afterTyping(filters, () => {
+let pause;
+filters?.addEventListener("input", () => {
+  clearTimeout(pause);
+  pause = setTimeout(() => {
     const address = new URL(filters.action);
     address.search = new URLSearchParams([...new FormData(filters)].filter(([, value]) => value));
     history.replaceState(null, "", address);
     refresh();
-  });
-}
+  }, AFTER_TYPING);
+});
 
-const form = document.getElementById("job-form");
-if (form) {
-  const preview = document.getElementById("preview");
-  const timing = ["schedule", "timezone", "next_due_at", "after", "starts_at", "ends_at", "skip_during", "spread"];
-  let latest;
-  afterTyping(form, async () => {
-    const address = new URL(form.dataset.preview, location);
-    const typed = new FormData(form);
-    for (const name of timing) address.searchParams.set(name, (typed.get(name) ?? "").slice(0, 2000));
-    if (address.href === latest) return;
-    latest = address.href;
-    const response = await fetch(address, { redirect: "manual" }).catch(() => null);
-    const html = response?.ok ? await response.text() : null;
-    if (address.href !== latest) return;
-    if (html !== null) {
-      preview.replaceChildren(...new DOMParser().parseFromString(html, "text/html").body.childNodes);
-    } else {
-      preview.textContent = "The preview could not be loaded.";
-      latest = null;
-    }
-  });
-  const zones = ["UTC", ...Intl.supportedValuesOf("timeZone")];
-  document.getElementById("timezone-choices").append(...zones.map((name) => new Option("", name)));
+// ---- Good news goes by itself. A warning stays until it is closed.
+
+for (const message of document.querySelectorAll(".message")) {
+  message.querySelector(".close").addEventListener("click", () => message.remove());
+  if (message.matches(".good")) setTimeout(() => message.remove(), GOOD_NEWS);
 }
 
 // ---- A flow that is wider than the screen starts with this job in view.
