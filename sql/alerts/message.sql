@@ -29,6 +29,8 @@ declare
   item wake._alert_items := items[1];
   subjects text := concat((select string_agg(wake._subject_in_words(one, width), ', ') from unnest(items) one),
                           ' and ' || nullif(jobs - cardinality(items), 0) || ' more');
+  -- The text escapes ">", and a mail shows that as it is. This older way to name an argument can still be pasted.
+  fix text := regexp_replace(coalesce(hint, item.hint), ', (in_turn|scheduled_for) => ', E', \\1 := ');
 begin
   if not is_new then
     return concat('- ', item.outcome, ': ', subjects, ' (', item.problem, ')', ': ' || wake._outcome_in_words(item));
@@ -37,7 +39,7 @@ begin
                 case when not item.is_present then format(' (%s since)', item.outcome)
                      when item.settles_after is not null then ' (it has come back)' end,
                 E'\n  ' || wake._inert(item.detail, width),
-                case when item.is_present then E'\n  Fix: ' || wake._inert(coalesce(hint, item.hint), width) end);
+                case when item.is_present then E'\n  Fix: ' || wake._inert(fix, width) end);
 end
 $$;
 

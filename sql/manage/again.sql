@@ -177,21 +177,33 @@ comment on function wake.retry(text, boolean) is
   'Requeues what has failed, for the same slot: the job, or the failed steps of its flow. Returns how many.';
 
 -- Retries these jobs in turn. One that is refused, such as another role's, stops no other. refusal is the first reason.
+-- wake.retry reads a whole flow and retries all that has failed in it, so it is called only once for each flow.
 create or replace function wake._retry_all(job_ids bigint[], out retried bigint, out refused bigint, out refusal text)
 language plpgsql set search_path = pg_catalog, pg_temp set client_min_messages = warning as $$
 declare
+  places constant jsonb := (select jsonb_object_agg(id, place) from unnest(job_ids) with ordinality listed (id, place));
+  is_taken boolean[] := array_fill(false, array[coalesce(cardinality(job_ids), 0)]);
   job_id bigint;
+  member text;
+  together int;
 begin
   retried := 0;
   refused := 0;
   for job_id in select id from unnest(job_ids) id order by id loop
+    continue when is_taken[(places ->> job_id::text)::int];
+    together := 0;
+    for member in select wake._flow_members(job_id) loop
+      continue when not places ? member;
+      is_taken[(places ->> member)::int] := true;
+      together := together + 1;
+    end loop;
     begin
       retried := retried + wake.retry(job_id::text, in_turn => true);
     exception when undefined_object then
       null;  -- it has been deleted meanwhile
     when insufficient_privilege or invalid_parameter_value or object_not_in_prerequisite_state or unique_violation
          or lock_not_available then
-      refused := refused + 1;
+      refused := refused + together;
       refusal := coalesce(refusal, format('job %s: %s', wake._label_of(job_id), sqlerrm));
     end;
   end loop;

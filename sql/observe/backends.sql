@@ -29,7 +29,7 @@ begin
                case when a.application_name <> '' then 'application ' || wake._quote(a.application_name) end),
       a.state,
       case when a.xact_start is not null
-           then format('which began %s ago', wake._span(a.xact_start, clock_timestamp())) end), '') || ')'
+           then format('which began %s ago', wake._span(a.xact_start, wake.now())) end), '') || ')'
     from pg_stat_activity a where a.pid = backend)) end;
 end
 $$;
