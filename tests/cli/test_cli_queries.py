@@ -175,6 +175,7 @@ def test_a_jobs_text_cannot_drive_the_terminal(db, clock, command):
         ["check", "--json"],
         ["requeue", "1"],
         ["pause", "1"],
+        ["dismiss", "1"],
     ):
         out = command(*arguments)[1]
         assert "[2J" in out
@@ -200,7 +201,10 @@ def test_check_exits_0_when_well_1_on_problems_and_2_when_it_cannot_connect(db, 
 def test_check_cuts_a_long_list_short_unless_it_is_json(db, command):
     db.execute("insert into wake.jobs (command) select 'select 1' from generate_series(1, 50)")
 
-    assert len(command("check")[1].splitlines()) == 21
+    assert command("check")[1].splitlines()[::2] == [
+        "no_runner: 50 jobs have no runner: 1, 2, 3 and 47 more",
+        "  pgwake run",
+    ]
     assert len(json.loads(command("check", "--json")[1])) == 50
     assert command("check", "--dsn", "not a dsn")[0] == 2
 
@@ -209,12 +213,14 @@ def test_check_shows_every_different_fix_however_long_the_list(db, clock, comman
     db.execute("insert into wake.jobs (command) select 'select 1' from generate_series(1, 30)")
     db.sweep(30, error="no")
     db.insert(queue="last")
+    clock.advance("1 s")
+    db.scan(0, runner="another", queues=["last"], poll="1 s")
     clock.advance("1 day")
 
     out = command("check")[1]
 
     assert "--queue last" in out
-    assert "no_runner: 20 more" in out
+    assert "no_runner: 30 jobs have no runner" in out
 
 
 def test_check_does_not_call_it_well_when_it_cannot_see_everything(db, command, member):
@@ -240,7 +246,7 @@ def test_status_prints_on_a_terminal_without_unicode(pgwake, report):
 
 
 @pytest.mark.parametrize(
-    "name", ["status", "why", "runs", "requeue", "next", "check", "run", "pause", "resume", "cancel", "flow"]
+    "name", ["status", "why", "runs", "requeue", "next", "check", "run", "pause", "resume", "cancel", "flow", "dismiss"]
 )
 def test_help_has_examples(name):
     assert f"    pgwake {name}" in CliRunner().invoke(cli.pgwake, [name, "--help"]).output.partition("Examples:")[2]

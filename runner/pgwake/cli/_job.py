@@ -20,11 +20,14 @@ select coalesce(
 from (select %s::text, %s::bigint offset 0) given (job, number)"""
 
 # The lock keeps a runner from changing the row between the two reads. Cancelling a pass or a waiting step leaves
-# the row as it was, and marks the steps that are not to run, so those are counted too.
+# the row as it was, and marks the steps that are not to run, so those are counted too. So are the steps with
+# an error, which dismissing their root clears.
 _ROW = """
 select pg_catalog.to_jsonb(j) - 'updated_at' - '_written_in' as job,
        (select count(*) from wake.flow(j.id) member join wake._pass_steps s using (job_id)
-        where s.skip_reason is not null) as cancelled_steps
+        where s.skip_reason is not null) as cancelled_steps,
+       (select count(*) from wake.flow(j.id) member join wake.jobs step on step.id = member.job_id
+        where step.last_error is not null) as failed_steps
 from wake.jobs j where id = %s for no key update"""
 
 

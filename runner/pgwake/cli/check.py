@@ -1,7 +1,5 @@
 """`pgwake check`"""
 
-import itertools
-import re
 import sys
 from collections.abc import Iterator
 
@@ -17,50 +15,46 @@ from pgwake.errors import ConnectionFailed, Error, from_database, printable
 from pgwake.install import schema
 from pgwake.install.migrate import applied_migrations
 
-_SHOWN = 10
-
 _VISIBILITY = """
 select pg_catalog.row_security_active('wake.jobs') as jobs_are_filtered,
        pg_catalog.obj_description('wake._yoyo_version'::regclass, 'pg_class') as stamp"""
 
-
-def _report(problems: list[_query.Row], place: str = "") -> Iterator[str]:
-    """Shows the first few jobs with each problem, and then only those that need a different fix."""
-    for code, rows in itertools.groupby(problems, lambda row: row["problem"]):
-        fixes_shown = set()
-        left_out = 0
-        for count, row in enumerate(rows):
-            fix = re.sub(r"(?<=[ (])-?[0-9]+(?=[;,)])", "", row["hint"])  # the same, whichever id it names
-            if count >= _SHOWN and fix in fixes_shown:
-                left_out += 1
-                continue
-            fixes_shown.add(fix)
-            job = "" if row["job_id"] is None else f"job {row['job_name'] or row['job_id']}: "
-            yield f"{place}{code}: {job}{row['detail']}"
-            yield f"  {row['hint']}"
-        if left_out:
-            yield f"{place}{code}: {left_out} more, with fixes like those above; --json lists them"
+_CAUSES = """
+select problem, job_id, job_name, detail, hint, jobs, wake._problem_in_words(problem, jobs) as words,
+       array(select (select coalesce(j.name, j.id::text) from wake.jobs j where j.id = listed.id)
+             from (select id from unnest(job_ids) id order by id limit 3) listed) as names
+from wake._causes()"""
 
 
-def _caveats(conn: _query.Connection) -> Iterator[str]:
-    """Reasons why there may be problems that wake.problems does not show."""
+def _report(causes: list[_query.Row], place: str = "") -> Iterator[str]:
+    for cause in causes:
+        opening = f"{place}{cause['problem']}: "
+        if (jobs := cause.get("jobs", 1)) > 1:
+            more = f" and {jobs - len(cause['names'])} more" * (jobs > len(cause["names"]))
+            yield f"{opening}{jobs} jobs {cause['words'] or 'have this problem'}: {', '.join(cause['names'])}{more}"
+            opening = "  "
+        job = "" if cause["job_id"] is None else f"job {cause['job_name'] or cause['job_id']}: "
+        yield f"{opening}{job}{cause['detail']}"
+        yield f"  {cause['hint']}"
+
+
+def _findings(conn: _query.Connection, by_cause: bool) -> tuple[list[_query.Row], list[str]]:
+    """The problems, and the reasons why there may be more. Another version's schema is asked only what is public."""
     [visibility] = _query.rows(conn, _VISIBILITY)
+    is_ours = visibility["stamp"] == schema.stamp()
+    caveats = []
     if visibility["jobs_are_filtered"]:
-        yield "row-level security may hide jobs from this role. Check as the role that installed pgwake."
-    if visibility["stamp"] != schema.stamp():
-        yield "the functions in schema wake are not this version's. Run pgwake migrate, or upgrade pgwake."
-
-
-def _findings(conn: _query.Connection) -> tuple[list[_query.Row], list[str]]:
-    """The problems and the caveats."""
-    return _query.rows(conn, "select * from wake.problems"), list(_caveats(conn))
+        caveats.append("row-level security may hide jobs from this role. Check as the role that installed pgwake.")
+    if not is_ours:
+        caveats.append("the functions in schema wake are not this version's. Run pgwake migrate, or upgrade pgwake.")
+    return _query.rows(conn, _CAUSES if by_cause and is_ours else "select * from wake.problems"), caveats
 
 
 def _check_one(dsn: str | None, as_json: bool) -> int:
     """Returns the exit status."""
     try:
         with _query.transaction(dsn) as conn:
-            (problems, caveats), applied = _findings(conn), applied_migrations(conn)
+            (problems, caveats), applied = _findings(conn, not as_json), applied_migrations(conn)
     except psycopg.Error as error:
         raise from_database(error) from None
     if as_json:
@@ -80,7 +74,7 @@ def _check_many(dsn: str | None, names: tuple[str, ...], trust_owners: tuple[str
 
     def read(conn: _query.Connection) -> tuple[list[_query.Row], list[str]]:
         schema.require_current(applied_migrations(conn))
-        return _findings(conn)
+        return _findings(conn, not as_json)
 
     results = DatabaseResults(dsn, names, trust_owners, read)
     found = results.found.items()
@@ -117,9 +111,10 @@ def _check_dsn(dsn: str | None) -> None:
 def check(
     dsn: str | None, databases: tuple[str, ...], all_databases: bool, trust_owners: tuple[str, ...], as_json: bool
 ) -> None:
-    """List the problems, each with its fix.
+    """List the problems by their cause, each with its fix.
 
     Exits 0 when it finds none, 1 when there are problems or the schema is outdated, and 2 when it cannot connect.
+    --json has a row for each job.
 
     \b
     Examples:

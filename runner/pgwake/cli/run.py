@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from pgwake.cli._databases import database_options
+from pgwake.cli._environment import EnvironmentCommand
 from pgwake.cli._options import dsn_option, duration_option
 from pgwake.kinds import handler_registry
 from pgwake.kinds.handler_modules import import_modules
@@ -41,7 +42,7 @@ def _split(ctx: click.Context, option: click.Parameter, values: tuple[str, ...])
     return tuple(part for value in values for part in value.split(","))
 
 
-@click.command()
+@click.command(cls=EnvironmentCommand)
 @dsn_option
 @database_options
 @click.option("--once", is_flag=True, help="Do the work that is due now, then exit.")
@@ -84,6 +85,9 @@ def run(
     dsn: str | None, modules: tuple[str, ...], no_sql: bool, listen: str | None, log_format: str, **settings: Any
 ) -> None:
     """Run jobs as they come due. Logs go to standard error.
+
+    Each flag can also be set in the environment: PGWAKE_CONCURRENCY=4, PGWAKE_NO_SQL=true, PGWAKE_QUEUE=mail,reports.
+    A flag wins over its variable.
 
     \b
     Examples:
