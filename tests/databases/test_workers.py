@@ -57,6 +57,9 @@ class FakeStore:
     async def hand_back(self, results, reason):
         return {run_id: "lost" for run_id, _ in results}, []
 
+    async def sign_off(self, kinds):
+        pass
+
 
 class Site(TaskKind):
     """The one kind of job, and the runners that share it. A run lasts until `end` is called, or for `seconds()`."""

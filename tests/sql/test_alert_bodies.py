@@ -75,12 +75,12 @@ def test_a_test_message_uses_the_alerts_own_body_or_standard_input(db, clock):
 @pytest.mark.parametrize("letter", ["x", "&", "\N{BOMB}"])
 def test_the_text_of_an_alerts_own_body_fits_discord_and_counts_what_it_leaves_out(db, clock, letter):
     hook(db, "discord", body={"content": "{text}"})
-    for batch in "ab":
+    for batch, causes in [("a", "rstuvwxyz"), ("b", "rstuvwxyz"), ("c", "z" * 9)]:
         db.execute("delete from wake.jobs where status = 'failed'")
-        for number in range(9):
-            db.insert(name=f"{batch}{number}{letter * 490}", status="failed", last_error=letter * 900)
+        for number, cause in enumerate(causes):
+            db.insert(name=f"{batch}{number}{letter * 490}", status="failed", last_error=cause + letter * 900)
 
         text = deliveries(db, clock)["discord"]["body"]["content"]
 
         assert len(text.encode()) <= 1800 and text.count("`") % 2 == 0
-        assert f"and {9 - text.count('- failing: ')} more" in text and f"job `{batch}0" in text
+        assert f"and {9 - text.count(f'job `{batch}')} more" in text and f"job `{batch}0" in text

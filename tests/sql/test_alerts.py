@@ -74,7 +74,7 @@ def test_many_failures_make_one_message_and_their_mend_another(db, clock, alert,
 
     [message] = minutes(db, clock, 2)
     assert len(message["new"]) == 100 and len(message["text"].splitlines()) < 20
-    assert f"and {min(failures, most_items) - 5} more" in message["text"]
+    assert f"and {min(failures, most_items) - 3} more" in message["text"]
 
     db.execute("delete from wake.jobs where status = 'failed' and id < 50")
     assert len(minutes(db, clock, 1)) == (failures < most_items)

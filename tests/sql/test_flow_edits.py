@@ -61,7 +61,7 @@ BROKEN = {
     "update wake.jobs set next_due_at = '2030-01-01' where name = 'a'": ['"a"', "cannot be given a time"],
     "select wake.enqueue('select 1', at => '2030-01-01', after => '{once}')": ["cannot be given a time"],
     "update wake.jobs set dedupe_key = 'k' where name = 'a'": ["recurring", "Only a one-off"],
-    "select wake.unschedule('root')": ['"a"', '"root"', "delete its steps in the same transaction"],
+    "select wake.unschedule('root')": ['"a"', '"root" cannot be deleted', "delete its steps with it"],
     "select wake.unschedule('a')": ['"b"', '"a"'],
 }
 

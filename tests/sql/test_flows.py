@@ -375,7 +375,7 @@ def test_a_parent_is_not_pruned_before_its_steps_have_ended(db, clock):
 
 
 def test_a_one_off_step_that_has_ended_holds_no_parent(db, merge):
-    with pytest.raises(InvalidParameterValue, match="does not exist"):
+    with pytest.raises(InvalidParameterValue, match='cannot be deleted, since step "merge" follows it'):
         db.execute("select wake.unschedule('chunk1')")
     drain(db)
     db.execute("select wake.unschedule('chunk1')")

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from support.bulk import add_history, add_jobs
-from support.database import eventually, utc
+from support.database import Job, eventually, utc
 
 
 def problems(db):
@@ -426,10 +426,20 @@ def test_broken_flow(db, clock, scanned):
     assert problems(db) == []
 
 
+def test_alert_paused(db, clock):
+    alert = Job(db, db.value("select wake.alert('chat', 'select 1', kind => 'sql')"))
+    alert.update(enabled=False)
+    daemon_scans(db)
+
+    db.execute(the_problem(db, "alert_paused", alert).hint)
+
+    assert problems(db) == []
+
+
 def test_every_code_has_a_test_of_its_name(db):
     codes = db.value("select wake._problem_codes()")
 
-    assert len(codes) == 20
+    assert len(codes) == 21
     assert [code for code in codes if f"test_{code}" not in globals()] == []
 
 

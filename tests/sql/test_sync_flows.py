@@ -66,9 +66,9 @@ def test_a_broken_flow_is_refused_by_the_call_itself(db, clock):
     step(db, "outsider", "report")
 
     for jobs, words in [
-        (ETL[:3], '"etl", which does not exist'),
+        (ETL[:3], '"etl" cannot be deleted, since step "users" follows it'),
         ([*ETL[:3], job("load", was="etl")], '"etl", which does not exist'),
-        (ETL[1:], 'step "outsider" follows "report"'),
+        (ETL[1:], '"report" cannot be deleted, since step "outsider" follows it'),
         ([*ETL[:3], job("etl", after=["report"])], "wait for each other"),
         ([*ETL, job("other"), job("both", after=["etl", "other"])], 'step "both" would have two roots'),
         ([*ETL, job("late", after=["once"])], 'step "late" cannot follow "once"'),

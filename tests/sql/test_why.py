@@ -42,7 +42,8 @@ def test_disabled(job):
 def test_paused(db, job):
     db.execute("update wake.settings set paused = true")
 
-    assert why(job).endswith("is paused, so no job starts. To mend it: update wake.settings set paused = false;")
+    assert why(job).startswith('Job "report" is held by a pause. The scheduler is paused, so no job starts. It is not')
+    assert why(job).endswith("To mend it: update wake.settings set paused = false;")
 
 
 def test_running_says_where_and_since_when(db, clock, job):
@@ -103,16 +104,16 @@ def test_no_live_runner_for_its_kind_or_queue(db, clock):
     db.scan(kinds=["sql"], queues=["default"])
     job = db.insert(kind="http", command="https://example.invalid/", queue="mail")
 
-    assert why(job).endswith(
-        'No live runner serves kind "http" in queue "mail". To mend it: pgwake run --allow http --queue mail'
-    )
+    assert why(job).startswith('Job 1 has no runner. No live runner serves kind "http" in queue "mail". It has been')
+    assert why(job).endswith("To mend it: pgwake run --allow http --queue mail")
 
 
 def test_a_bad_schedule(db, clock):
     job = db.insert_without_triggers(schedule="0 25 * * *")
     db.scan()
 
-    assert why(job).startswith('Job 1 has a bad schedule, so it runs only when requeued. Hour "25" is out of range')
+    assert why(job).startswith('Job 1 has a bad schedule. Hour "25" is out of range')
+    assert "It runs only when requeued." in why(job)
 
 
 def test_awaiting_adoption(db, job):
@@ -120,7 +121,9 @@ def test_awaiting_adoption(db, job):
 
 
 @pytest.mark.parametrize(
-    ("error", "ending"), [(None, "succeeded at {}"), ("boom", 'failed at {} with "boom"')], ids=["succeeded", "failed"]
+    ("error", "ending"),
+    [(None, "is finished: it succeeded at {}"), ("boom", 'failed at {} with "boom", and is finished')],
+    ids=["succeeded", "failed"],
 )
 def test_finished(db, clock, error, ending):
     job = db.insert(max_retries=0)
@@ -128,7 +131,7 @@ def test_finished(db, clock, error, ending):
     clock.advance("3 hours")
 
     ending = ending.format("2027-01-04 08:00:00 UTC (3 hours ago)")
-    assert why(job) == f"Job 1 is finished: it {ending}. To run it again: select wake.requeue(1);"
+    assert why(job) == f"Job 1 {ending}. To run it again: select wake.requeue(1);"
 
 
 def test_a_missing_job_is_named(db):

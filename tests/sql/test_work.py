@@ -247,14 +247,14 @@ def test_the_helpers_give_a_writer_no_hold_on_other_runs(db, writer):
 
 
 def test_a_long_job_is_neither_recovered_nor_stale_and_its_hint_stops_it(db, clock, writer):
-    job = db.insert(command="select pg_advisory_xact_lock(1)", owner=writer.role)
+    job = db.insert(command="select pg_sleep(60)", owner=writer.role)
     after = db.insert(owner=writer.role)
-    db.execute("select pg_advisory_lock(1)")
+    backend = writer.conn.info.backend_pid
 
     with ThreadPoolExecutor() as thread:
         call = thread.submit(writer.execute, "call wake.work()")
         try:
-            eventually(lambda: db.value("select count(*) from pg_locks where locktype = 'advisory' and not granted"))
+            eventually(lambda: db.value("select wait_event from pg_stat_activity where pid = %s", backend) == "PgSleep")
             clock.advance("2 hours")
             db.scan(0)
             assert "has been running on" in why(job)
@@ -263,7 +263,7 @@ def test_a_long_job_is_neither_recovered_nor_stale_and_its_hint_stops_it(db, clo
             db.execute(problem.hint)
             assert isinstance(call.exception(20), psycopg.errors.QueryCanceled)
         finally:
-            db.execute("select pg_advisory_unlock_all()")
+            db.execute("select pg_cancel_backend(%s)", backend)
 
     assert (statuses(job), statuses(after)) == (["failed"], [])
 
