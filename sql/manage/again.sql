@@ -84,15 +84,6 @@ $$;
 comment on function wake.requeue(text, text, jsonb) is
   'Runs a job now, ahead of all ordinary work, as it is or with a new command or args. It keeps a failed slot.';
 
--- Whether a job's last attempt has failed, and nothing is about to try it again at once.
--- A manual job's long work also counts if it was cancelled, since a requeue would start that afresh.
-create or replace function wake._can_be_retried(job wake.jobs) returns boolean
-language sql stable
-return (job.execute_at <= wake.now()) is not true and coalesce(job._phase, 'retrying') in ('retrying', 'in_pass')
-   and (job.status = 'failed' or (job.status = 'pending' and job.last_error is not null
-                                  and (job._phase = 'retrying' or wake._recurs(job))
-                                  and (wake._keeps_failing(job.id, 0) or wake._has_stopped_manual_work(job))));
-
 -- Whether nothing is left to try in a root's latest pass, while another of its backfill has failed.
 create or replace function wake._has_earlier_failed_pass(job wake.jobs) returns boolean
 language sql stable

@@ -44,6 +44,15 @@ return case when job.last_error is null or not job.enabled or job.status in ('su
                  and job.retries <= greatest(job._hand_backs - wake._free_hand_backs(), 0) then false
             else wake._keeps_failing(job.id, job.retries) is true end;
 
+-- Whether a job's last attempt has failed, and nothing is about to try it again at once.
+-- A manual job's long work also counts if it was cancelled, since a requeue would start that afresh.
+create or replace function wake._can_be_retried(job wake.jobs) returns boolean
+language sql stable
+return (job.execute_at <= wake.now()) is not true and coalesce(job._phase, 'retrying') in ('retrying', 'in_pass')
+   and (job.status = 'failed' or (job.status = 'pending' and job.last_error is not null
+                                  and (job._phase = 'retrying' or wake._recurs(job))
+                                  and (wake._keeps_failing(job.id, 0) or wake._has_stopped_manual_work(job))));
+
 -- Whether to tell apart the jobs that wake.work could run. That matters only while somebody calls it.
 create or replace function wake._any_worker(moment timestamptz) returns boolean
 language sql stable

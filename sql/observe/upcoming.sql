@@ -56,8 +56,10 @@ returns table (at timestamptz, ids bigint[], cause text)
 language sql stable
 begin atomic
   with startable as not materialized (
-    select j.*, case when j.queue in (select q.name from wake.queues q where q.open_during is not null)
-                          and j.kind not in ('wake.alert', 'wake.gate') then j.queue end as queue_with_hours
+    select j.id, j.name, j.schedule, j.timezone, j.starts_at, j.ends_at, j.skip_during, j.spread, j.next_due_at,
+           j.execute_at, j._retry_at,
+           case when j.queue in (select q.name from wake.queues q where q.open_during is not null)
+                     and j.kind not in ('wake.alert', 'wake.gate') then j.queue end as queue_with_hours
     from wake.jobs j
     where j.enabled and not wake._is_finished(j.status) and not exists (select from wake.settings where paused)
       and (j.queue not in (select q.name from wake.queues q where q.paused) or j.kind = 'wake.alert')),
@@ -89,9 +91,11 @@ begin atomic
     where (slotted.timing).schedule is not null and run.at > slotted.after and run.at <= until
     union all
     select distinct on (j.id, run.at) run.at, array[j.id], run.cause, alike.queue_with_hours
-    from alike, unnest(out_of_turn) listed (id), lateral (select * from wake.jobs where id = listed.id offset 0) j,
+    from alike, unnest(out_of_turn) listed (id),
+    lateral (select id, schedule, execute_at, _retry_at, _phase, wake._is_open_gate(job) as is_open_gate
+             from wake.jobs job where id = listed.id offset 0) j,
     lateral (values (case when j.schedule is not null or j._retry_at is not null then j.execute_at end, 'requeue'),
-                    (case when not wake._is_open_gate(j) and j._phase <> 'requeued' then j._retry_at end,
+                    (case when not j.is_open_gate and j._phase <> 'requeued' then j._retry_at end,
                      case when j._phase in ('snoozed', 'continued') then 'resume' else 'retry' end)) run (at, cause)
     where run.at > moment and run.at <= until)
   select at, ids, cause from due where queue_with_hours is null and at > since
