@@ -20,9 +20,21 @@ class Screen:
         [text] = self.texts(selector)
         return text
 
-    def follow(self, words):
-        [link] = [link for link in self.html.select("a") if link.get_text().strip() == words]
+    def follow(self, words, within=""):
+        [link] = [link for link in self.html.select(f"{within} a") if link.get_text().strip() == words]
         return self.client.open(link["href"])
+
+    def links(self, selector):
+        return [link["href"] for link in self.html.select(selector)]
+
+    @property
+    def names(self):
+        """The jobs in a list."""
+        return self.texts("#jobs tbody .name")
+
+    @property
+    def messages(self):
+        return self.texts(".notes .message")
 
     def fields(self, selector="main form"):
         """What a browser would send for the form, untouched."""
@@ -32,14 +44,14 @@ class Screen:
                 fields[field["name"]] = re.sub("\r\n?|\n", "\r\n", field.get_text().removeprefix("\n"))
             elif field.name == "select":
                 fields[field["name"]] = (field.select_one("[selected]") or field.option)["value"]
-            else:
+            elif field.get("type") != "radio" or field.has_attr("checked"):
                 fields[field["name"]] = re.sub("[\r\n]", "", field["value"])
         return fields
 
     def submit(self, selector="main form", /, **typed):
-        fields = self.fields(selector)
-        assert typed.keys() <= fields.keys()
-        return Screen(self.client, self.client.post(self.html.select_one(selector)["action"], data=fields | typed))
+        form = self.html.select_one(selector)
+        assert typed.keys() <= {field["name"] for field in form.select("[name]")}
+        return Screen(self.client, self.client.post(form["action"], data=self.fields(selector) | typed))
 
 
 class Client(TestClient):
@@ -52,3 +64,27 @@ class Client(TestClient):
         key = "0" * 32
         headers = {"Cookie": f"pgwake_form_key={key}"}
         return Screen(self, self.post(address, data={"form_key": key} | fields, headers=headers))
+
+    def walk(self, address, link="Next page"):
+        """The ids on all pages of a list."""
+        screen, ids = self.open(address), []
+        while True:
+            ids += [int(row["id"].partition("-")[2]) for row in screen.html.select("tbody tr")]
+            if link not in screen.texts("a"):
+                return ids
+            screen = screen.follow(link)
+
+
+def fail(db, error="no luck", **values):
+    """A daily job, unless the values say otherwise, whose last run has failed."""
+    job = db.insert(**{"schedule": "@daily", "max_retries": 0} | values)
+    db.execute("select wake.requeue(%s)", job.id)
+    [run] = db.scan(1)
+    db.finish(run, error)
+    return job
+
+
+def open_gate(db, name="approve", **values):
+    gate = db.insert(name=name, kind="wake.gate", command=None, timeout="12 hours", **values)
+    db.scan()
+    return gate

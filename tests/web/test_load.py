@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from pgwake.web import application, sharing, visit
 from pgwake.web.database import Session
-from pgwake.web.screens import jobs, runs
+from pgwake.web.screens import jobs, overview, runs
 from support.bulk import add_history, add_jobs
 from support.database import PASSWORD, eventually
 from support.pages import Screen
@@ -28,7 +28,7 @@ def test_twenty_tabs_share_one_refresh_but_a_person_who_loads_the_page_gets_it_a
     with ThreadPoolExecutor(20) as tabs:
         pages = list(tabs.map(refresh, range(20)))
 
-    assert sum("wake.why" in query for query in queries) == 1
+    assert sum("wake._why(" in query for query in queries) == 1
     assert all(f'value="{tab:032}"' in html for tab, html in enumerate(pages))
     job.update(name="after")
     assert "before" in refresh()
@@ -58,10 +58,8 @@ def test_costly_work_rests_and_its_last_result_stands_in_for_the_next():
 
 
 def test_a_slow_panel_loads_by_itself_and_one_that_is_too_slow_is_stopped(db, page, monkeypatch):
-    db.execute(
-        """create or replace view wake.problems as
-           select p.* from (select pg_advisory_xact_lock_shared(1) offset 0) held, wake._problems() p"""
-    )
+    held = f"select c.* from (select pg_advisory_xact_lock_shared(1) offset 0) held, ({overview._CAUSES}) c"
+    monkeypatch.setattr(overview, "_CAUSES", held)
     db.insert()
     monkeypatch.setattr("pgwake.web.database._LOCK_TIMEOUT", "0")
     db.execute("select pg_advisory_lock(1)")
@@ -89,7 +87,7 @@ def test_the_lists_read_only_their_page_of_a_large_table(db, clock):
                    where relname in ('jobs', 'history')"""
 
     def search(order, after=None, after_id=None):
-        return lambda: jobs._find(session, jobs.Search("", "", "", "", order, after, after_id))["jobs"]
+        return lambda: jobs._find(session, jobs.Search("", "", "", "", order, after, after_id, None))["jobs"]
 
     with conn.transaction():
         for place, read in enumerate(

@@ -14,11 +14,14 @@ from starlette.routing import Mount
 
 import pgwake.web
 from pgwake.web import application, guard
+from pgwake.web.screens import actions
 from support.database import PASSWORD
-from support.pages import Client
+from support.flows import drain
+from support.long_work import settle
+from support.pages import Client, fail, open_gate
 
-ACTIONS = ["run", "pause", "resume", "cancel", "backfill", "delete", "edit"]
-CHANGES = ["/jobs/new", "/samples", *(f"/jobs/1/{action}" for action in ACTIONS)]
+POSTS = [path for method, path, _ in application._SCREENS if method == "POST"]
+CHANGES = sorted({path.format(id=1, action=action) for path in POSTS for action in actions._ACTIONS})
 ROUTES = [(method, path.format(id=1, action="delete")) for method, path, _ in application._SCREENS]
 ROUTES += [("GET", "/static/page.css"), ("GET", "/nowhere"), ("PUT", "/")]
 
@@ -141,16 +144,28 @@ def test_a_change_must_come_from_the_pages_own_form(db, page, serve, monkeypatch
 
 
 def test_read_only_or_a_reading_role_hides_the_buttons_and_refuses_the_requests(db, serve, member):
-    db.insert(name="report", schedule="@daily")
+    fail(db, name="report"), fail(db), fail(db, "another error"), open_gate(db)
+    db.execute("update wake.settings set paused = true")
     before = everything(db)
 
     for page in (serve(read_only=True), serve(member("read").dsn)):
-        for path in ("/", "/jobs", "/jobs/1", "/runs", "/upcoming"):
+        for path in (
+            "/",
+            "/jobs",
+            "/jobs/1",
+            "/jobs/4",
+            "/jobs/1/events",
+            "/jobs?problem=failing",
+            "/runs",
+            "/upcoming",
+        ):
             screen = page.open(path)
-            assert screen.status == 200 and not screen.texts("main .note"), path
+            assert screen.status == 200 and not screen.texts("main .note.caution:not(#paused)"), path
             assert "read-only" in screen.text("header") and not screen.html.select("[method=post], main .button"), path
         assert {page.change(path, command="select 2").status for path in CHANGES} == {403}
-        assert {page.open(path).status for path in ("/jobs/new", "/jobs/1/edit", "/jobs/1/delete")} == {403}
+        assert {
+            page.open(path).status for path in ("/jobs/new", "/jobs/1/edit", "/jobs/1/delete", "/jobs/4/reject")
+        } == {403}
     assert everything(db) == before
 
 
@@ -160,7 +175,7 @@ def test_a_writer_changes_only_its_own_jobs_and_a_stranger_sees_none(db, serve, 
     page, before = serve(writer.dsn), everything(db)
 
     theirs = page.open("/jobs/1")
-    assert "Only its owner" in theirs.text() and not theirs.html.select(".actions")
+    assert "Only its owner" in theirs.text() and not theirs.html.select("main :is(form, .button)")
     for action in ("run", "pause", "delete", "edit"):
         refused = page.change(f"/jobs/1/{action}", command="select 2")
         assert refused.status == 403 and "permission denied for a job owned by" in refused.text("#refusal")
@@ -173,8 +188,30 @@ def test_a_writer_changes_only_its_own_jobs_and_a_stranger_sees_none(db, serve, 
     assert stranger.status == 403 and "wake.grant_access" in stranger.text() and "theirs" not in stranger.text()
 
 
+def test_a_writer_mends_only_its_own_share_of_a_cause(db, clock, serve, member):
+    writer = member("write")
+    mine, theirs = fail(db, name="mine", owner=writer.role), fail(db, name='their "job"')
+    fail(db, "another error"), open_gate(db)
+    db.execute("update wake.settings set paused = true")
+    page = serve(writer.dsn)
+
+    overview = page.open("/")
+
+    assert overview.texts("main form") == ["Try all 2 again"] and not overview.html.select("#gates .button")
+    good, warning = overview.submit().messages
+    assert good == "1 job will be tried again, in turn."
+    assert warning.startswith('1 job could not be, such as job "their "job"": permission denied')
+    assert mine._phase == "requeued" and theirs._phase is None
+
+    for job, form in ((2, "#do-retry"), (2, "#do-dismiss"), (4, "#answers form")):
+        owners = serve().open(f"/jobs/{job}")
+        refused = page.change(owners.html.select_one(form)["action"], expects=owners.fields(form)["expects"])
+        assert refused.status == 403, form
+    assert "ermission denied" in page.change("/resume").messages[0] and db.value("select paused from wake.settings")
+
+
 def test_users_text_stays_text_on_every_screen_under_a_strict_policy(db, page):
-    text = """"'></textarea></title><x-mark name="form_key" value="">{{7*7}}%s"""
+    text = """"'></textarea></title><x-mark name="form_key" value="">{{7*7}}%s 日本 שלום"""
     db.execute("insert into wake.blackouts values (%s, '2027-01-05', null, %s)", text, text)
     values = {"kind": text, "command": text, "queue": text, "args": {text: text}, "source": text, "max_retries": 0}
     db.insert(name=text, schedule="@hourly", skip_during=[text], **values)
@@ -182,16 +219,32 @@ def test_users_text_stays_text_on_every_screen_under_a_strict_policy(db, page):
     db.execute("select wake.requeue(1)")
     [run] = db.scan(runner=text, kinds=[text], queues=[text])
     db.finish(run, text, text)
+    drain(db)
+    open_gate(db, f"gate {text}")
+    db.insert(name=f"parent {text}", command=f"select wake.spawn($$select $x${text}$x$::int$$, max_retries => 0)")
+    settle(db)
+    db.insert(name=f"waiting {text}", after=[f"gate {text}"])
+    db.execute("select wake.requeue(1)")
 
-    paths = ["/", "/jobs", "/jobs/1", "/jobs/2", "/jobs/1/edit", "/jobs/1/cancel", "/runs", "/runs/1", "/upcoming"]
-    paths += [f"/jobs?{httpx.QueryParams(q=text, queue=text)}", f"/jobs/preview?{httpx.QueryParams(schedule=text)}"]
+    paths = ["/", "/jobs", "/runs", "/runs/1", "/upcoming", *(f"/jobs/{job}" for job in range(1, 7))]
+    paths += [f"/jobs/1/{more}" for more in ("edit", "cancel", "delete", "backfill", "events")]
+    paths += ["/jobs/2/run", "/jobs/3/reject", "/jobs?flow=1", "/jobs?parent=4", "/jobs?problem=failing"]
+    paths += [
+        f"/jobs?{httpx.QueryParams(q=text, queue=text)}",
+        *page.open("/upcoming").links("#blackouts td:first-child .name"),
+    ]
     screens = [page.open(path) for path in paths]
+    screens += [page.change("/jobs/new/preview", schedule=text), page.change("/jobs/1/delete")]
     screens += [page.open("/jobs/new").submit(schedule=text, name=text), page.change("/jobs/2/delete")]
-    screens += [page.open("/jobs/2")]
+    db.execute("insert into wake.queues (name, paused) values (%s, true)", text)
+    screens += [page.open(path) for path in ("/jobs/2", "/upcoming", "/jobs/1", "/")]
+    screens += [screens[-1].submit('[action="/resume-queue"]')]
 
     for screen in screens:
         assert "x-mark" in screen.response.text and not screen.html.select("x-mark"), screen.response.url
+        assert '\\"' not in " ".join(screen.texts("p, li, .refusal")), screen.response.url
         assert not screen.html.select("[style], style, script:not([src])")
         policy = screen.response.headers["content-security-policy"]
         assert policy.startswith("default-src 'none'") and "unsafe" not in policy and "frame-ancestors 'none'" in policy
-    assert screens[2].text("h1") == text
+    assert screens[5].text("h1") == text
+    assert screens[-1].messages == [f"The queue {text} is resumed."]

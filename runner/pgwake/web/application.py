@@ -103,6 +103,8 @@ async def _answer(site: Site, screen: Screen, request: Request) -> Response:
     address = _address(request)
     is_change = request.method == "POST"
     is_refresh = not is_change and "pgwake-refresh" in request.headers
+    if any("\0" in value for _, value in address.query):
+        raise HTTPException(400, "This address has a NUL character, which no name or value can have.")
     form = await guard.checked_form(request) if is_change else {}
     messages = [] if is_refresh else parse_qsl(request.cookies.get(_MESSAGES_COOKIE, ""))
 

@@ -62,8 +62,8 @@ _environment = jinja2.Environment(
 _environment.filters |= {
     "counted": times.counted,
     "duration": times.duration,
-    "local_times": wording.with_local_times,
     "number": "{:,}".format,
+    "prose": wording.prose,
     "sentence": sentence,
     "shortened": shortened,
     "span": times.span,

@@ -10,13 +10,18 @@ _HAS_SQL = re.compile(r"\b(?:select|update|insert into) .*\bwake\.|\bwake\.\w+\(
 _WITH_A_BUTTON = {re.compile(r"First select wake\.resume\(-?[0-9]+\)\."): "Resume it first."}
 
 
-def with_local_times(text: str, clock: Clock) -> str:
+def _with_local_times(text: str, clock: Clock) -> str:
     return re.sub(f"({_UTC_TIME.pattern}) UTC", lambda time: clock.exact(f"{time[1]}+00:00"), text)
+
+
+def prose(text: str, clock: Clock) -> str:
+    """Prose quotes names as JSON does, but errors as they read. So its backslashes are left alone."""
+    return _with_local_times(text.replace('\\"', '"'), clock)
 
 
 def message(text: str, clock: Clock) -> str:
     """A message quotes names and values as JSON does."""
-    return with_local_times(re.sub(r'\\(["\\])', r"\1", text), clock)
+    return _with_local_times(re.sub(r'\\(["\\])', r"\1", text).replace(" gave_up: ", " gave up: "), clock)
 
 
 def hint(text: str, clock: Clock) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import psycopg
 from starlette.exceptions import HTTPException
 
-from pgwake.web import failure
+from pgwake.web import failure, times
 from pgwake.web.database import Row
 from pgwake.web.screens import job as job_screen
 from pgwake.web.visit import Done, Page, Visit
@@ -117,7 +117,10 @@ def _perform(visit: Visit, action: str, job: Row) -> Page | Done:
         return _too_late(action, job)
     is_from_overview = visit.form.get("back") == "overview"
     path = "/" if is_from_overview else "/jobs" if action == "delete" else f"/jobs/{visit.id}"
-    return visit.done(path, what.done.format(job_screen.name(job)))
+    done = what.done.format(job_screen.name(job))
+    if action == "retry" and result > 1:
+        done += f" So will {times.counted(result - 1, 'other failed step')} of its flow."
+    return visit.done(path, done)
 
 
 def act(visit: Visit) -> Page | Done:

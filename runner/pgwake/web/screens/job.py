@@ -129,7 +129,7 @@ def show(visit: Visit) -> Page:
         job=job,
         longest=_LONGEST_SHOWN,
         runs=latest[:_LISTED],
-        failed_run=next((run for run in latest if run["error"] and run["status"] != "cancelled"), None),
+        failed_run=next((run for run in latest if run["error"] and run["error"] in (job["error"] or "")), None),
         live=live and visit.db.row(_OUTPUT, id=live, excerpt=_LONGEST_EXCERPT),
         walk=job["progress"] is not None and visit.db.row(_WALK, id=visit.id),
         parent=job["parent_id"]

@@ -47,7 +47,7 @@ _MATCHES = """
 _HAS_STATE = "wake._may_have_state(j, %(state)s) and wake._shown_state(j, s.state) = %(state)s"
 # A failing recurring job has no status of its own, but whoever looks for what has failed means it too.
 _IS_FAILING = "j.last_error is not null and wake._is_failing(j)"
-_FAILURES = {"failing": _IS_FAILING, "failed": f"(j.status = 'failed' or {_IS_FAILING})"}
+_FAILURES = {"failing": _IS_FAILING, "failed": f"(j.status = 'failed' and not wake._is_stranded(j) or {_IS_FAILING})"}
 
 # The page's jobs are chosen first, so that the runs of the others are never read.
 _DETAILS = """
@@ -137,14 +137,17 @@ def show(visit: Visit) -> Page:
         order=visit.choice("sort", ORDERS, "name"),
         after=visit.query.get("after"),
         after_id=visit.id_parameter("after_id"),
-        selection=selections.of(visit),
+        selection=selections.of(visit, STATES),
     )
+    if search.after is not None:  # a bad one is refused here, and not in a panel that may come later
+        visit.db.execute(f"select %(after)s::{_KEYS[search.order.lstrip('-')][1]} is null", after=search.after)
+    subject = selections.subject(visit, search.selection)
     started = visit.start(_find, search)
     queues = visit.db.row("select queues from wake._kinds_and_queues(%(most)s)", most=_MOST_OFFERED)["queues"]
     return visit.render(
         "jobs.html",
         search=search,
-        subject=selections.subject(visit, search.selection),
+        subject=subject,
         states=STATES,
         subsets={name: words for name, (words, _) in SUBSETS.items()},
         orders=ORDERS,

@@ -2,7 +2,7 @@
 
 import psycopg
 
-from pgwake.web import failure, templating, times
+from pgwake.web import failure, templating, times, wording
 from pgwake.web.visit import PANEL_TIMEOUT, Done, Visit
 
 _MOST_AT_ONCE = 5000  # jobs that one press tries again
@@ -26,7 +26,8 @@ def retry(visit: Visit) -> Done:
     outcome = visit.db.row(_RETRY, cause=visit.form.get("cause", ""), most=_MOST_AT_ONCE)
     warnings = []
     if outcome["refused"]:
-        warnings.append(f"{times.counted(outcome['refused'], 'job')} could not be, such as {outcome['refusal']}.")
+        example = wording.message(outcome["refusal"], visit.clock)
+        warnings.append(f"{times.counted(outcome['refused'], 'job')} could not be, such as {example}.")
     if outcome["left_over"]:
         warnings.append(f"Press the button again for the other {outcome['left_over']:,}.")
     if not outcome["retried"]:

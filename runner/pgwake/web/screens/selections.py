@@ -1,7 +1,8 @@
 """Sets of jobs that other screens link to. The list of jobs shows them, with its search, filters and pages."""
 
+import contextlib
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from starlette.exceptions import HTTPException
 
@@ -49,22 +50,24 @@ class Selection:
         return str(ids)
 
 
-def _is_a_stretch_of_time(since: str, until: str) -> bool:
-    try:
+def _stretch_of_time(since: str, until: str) -> dict[str, str]:
+    """In UTC, since Python reads some forms of a time that PostgreSQL does not."""
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
         start, end = datetime.fromisoformat(since), datetime.fromisoformat(until)
-        return bool(start.tzinfo) and 0 <= (end - start).days < _LONGEST
-    except (ValueError, TypeError):
-        return False
+        if start.tzinfo and 0 <= (end - start).days < _LONGEST:
+            return {"since": start.astimezone(UTC).isoformat(), "until": end.astimezone(UTC).isoformat()}
+    raise HTTPException(400, f"In this address, since and until must be times, up to {_LONGEST} days apart.")
 
 
-def of(visit: Visit) -> Selection | None:
+def of(visit: Visit, states: list[str]) -> Selection | None:
     if not (name := next((name for name in _SETS if visit.query.get(name)), None)):
         return None
     values = {key: visit.query.get(key, "") for key in (name, *_SETS[name][0])}
     if name in ("flow", "parent"):
         visit.id_parameter(name)
-    if "since" in values and not _is_a_stretch_of_time(values["since"], values["until"]):
-        raise HTTPException(400, f"In this address, since and until must be times, up to {_LONGEST} days apart.")
+        visit.choice(_SETS[name][0][0], [*states, "pending"])
+    if "since" in values:
+        values |= _stretch_of_time(values["since"], values["until"])
     return Selection(name, tuple(values.items()))
 
 
@@ -75,5 +78,7 @@ def subject(visit: Visit, selection: Selection | None) -> dict[str, str]:
         values["job_name"] = visit.db.row(_NAME, id=as_id(job_id)).get("name") or ""
     if problem := values.get("problem"):
         words = visit.db.row("select wake._problem_in_words(%(problem)s, 2) as words", problem=problem)["words"]
-        values["words"] = words or "have no such problem"
+        if not words:
+            raise HTTPException(400, "In this address, problem must be one that wake.problems can give a job.")
+        values["words"] = words
     return values

@@ -17,6 +17,7 @@ _TIME = re.compile(
     r" *(?P<utc>Z|UTC|GMT)? *(?P<offset>[+-][0-9]{1,2}(?::?[0-9]{2})?)?",
     re.IGNORECASE,
 )
+_LACKS_A_UNIT = re.compile(r"^[^A-Za-z]*$|[A-Za-z ][0-9.]*[0-9]$")  # PostgreSQL takes the 30 of "1 hour 30" as seconds
 _NOT_A_TIME = failure.Refusal(
     "a time must start with its year, month and day, and end there or with an offset",
     "Write it as in 2027-01-31 09:00, or 2027-01-31 09:00 +03:00.",
@@ -93,7 +94,7 @@ def _checked_value(visit: Visit, column: str, value: object) -> object:
     kind = FIELDS[column].type
     if kind == "timestamptz":
         value = time_for_database(column, str(value))
-    if kind == "interval" and value != "0" and not re.search("[A-Za-z]", str(value)):
+    if kind == "interval" and value != "0" and _LACKS_A_UNIT.search(str(value)):
         raise Refused(column, _NO_UNIT)
     try:
         with as_refusal(visit, column, []):

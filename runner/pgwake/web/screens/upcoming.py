@@ -19,6 +19,7 @@ _MOST_BUSIEST = 5  # minutes
 _MOST_BLACKOUTS = 200
 _MOST_NAMING_JOBS = 20  # blackouts
 _FURTHEST = timedelta(days=3660)
+_TICK = timedelta(microseconds=1)
 
 # wake._coming is what wake.upcoming lists, but with one row for all the jobs that have the same times. The first id of
 # such a group stands for it. A minute is crowded if three jobs or more start in it, and twice as many as usual.
@@ -112,8 +113,7 @@ def _bounds(db: Session, within: str, day: date | None, zone: str) -> Row:
         return {"now": now, "since": now, "start": start, "until": now + length, "end": start + length + width}
     clock = UTC if zone == "UTC" else ZoneInfo(zone)
     start, end = (datetime.combine(each, datetime.min.time(), clock).astimezone(UTC) for each in (day, day + length))
-    tick = timedelta(microseconds=1)
-    return {"now": now, "since": max(now, start - tick), "start": start, "until": end - tick, "end": end}
+    return {"now": now, "since": max(now, start - _TICK), "start": start, "until": end - _TICK, "end": end}
 
 
 def _read(db: Session, within: str, day: date | None, zone: str) -> Row:
@@ -132,7 +132,9 @@ def _read(db: Session, within: str, day: date | None, zone: str) -> Row:
         blackout["stops"] = db.row(_STOPPED, **blackout)
     for minute in timeline["busiest"]:
         minute["link"] = _jobs_starting(datetime.fromisoformat(minute["minute"]), timedelta(minutes=1))
-    return timeline | bounds | {"blackouts": blackouts}
+    first = max(bounds["now"], bounds["start"])
+    link = _jobs_starting(first, bounds["until"] + _TICK - first)
+    return timeline | bounds | {"blackouts": blackouts, "link": link}
 
 
 def _jobs_starting(since: datetime, length: timedelta) -> str:

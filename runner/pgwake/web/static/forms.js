@@ -26,13 +26,22 @@ async function showPreview() {
   const body = new URLSearchParams(new FormData(form));
   body.delete("once");
   try {
-    const response = await fetch(form.dataset.preview, { method: "POST", body, redirect: "manual", signal: mine.signal });
+    const options = { method: "POST", body, redirect: "manual", signal: mine.signal };
+    const response = await fetch(form.dataset.preview, options);
     if (!response.ok) throw new Error(response.statusText);
     preview.replaceChildren(...new DOMParser().parseFromString(await response.text(), "text/html").body.childNodes);
     if (!preview.querySelector(".refusal")) clearRefusal();
+    makeRoomForPreview();
   } catch {
     if (request === mine) preview.textContent = "The preview could not be loaded.";
   }
+}
+
+// On a phone the preview is below the field that is being filled in, which so goes to the top of the screen.
+function makeRoomForPreview() {
+  const fields = document.activeElement.closest("[data-when]");
+  const { top, bottom } = preview.getBoundingClientRect();
+  if (top >= fields?.getBoundingClientRect().bottom && bottom > visualViewport.height) fields.scrollIntoView();
 }
 
 function clearRefusal() {
@@ -61,7 +70,7 @@ for (const preset of document.querySelectorAll(".presets button")) {
 }
 
 // ---- Going back. A field that was edited returns with the fingerprint of what it showed then, so that saving notices
-// a change that somebody has made since. The other fields show the job as it is now.
+// a change that somebody has made since. The other fields, and those that were saved, show the job as it is now.
 
 const job = document.getElementById("job-form");
 const untouched = job && Object.fromEntries(new FormData(job));
@@ -75,6 +84,8 @@ function remember() {
 
 if (job && history.state && performance.getEntriesByType("navigation")[0]?.type === "back_forward") {
   for (const [name, value] of Object.entries(history.state)) {
+    const column = name.replace(/^shown_/, "");
+    if (history.state[column] === untouched[column]) continue;
     const field = job.elements.namedItem(name);
     if (field) field.value = value;
     field?.closest?.("details")?.setAttribute("open", "");

@@ -24,9 +24,8 @@ const hasFocus = (node) => node.contains(document.activeElement);
 // Only the part that differs is replaced, so that a selection of the rest stays. One in a table or a listing holds its
 // text back, as the reader is about to copy it.
 function morphText(old, text) {
-  if (old.data === text || (old.parentElement.closest("td, pre") && !old.parentElement.closest(".state") && isSelected(old))) {
-    return;
-  }
+  const isToCopy = old.parentElement.closest("td, pre") && !old.parentElement.closest(".state");
+  if (old.data === text || (isToCopy && isSelected(old))) return;
   let start = 0;
   let end = 0;
   const shortest = Math.min(old.length, text.length);
@@ -37,7 +36,7 @@ function morphText(old, text) {
 
 // What the reader types stays, and so does a form's mark. Buttons under the pointer stay as the reader saw them: the
 // server refuses one that is out of date.
-const STAYS = "[data-typed], [name=once], .actions:hover:has(:is(button, .button):not(:disabled):hover)";
+const STAYS = "[data-typed], [name=once], [data-moved], .actions:has(:is(button, .button):not(:disabled):hover)";
 
 function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) return morphText(old, fresh.data);
@@ -95,8 +94,9 @@ function morphPage(fresh) {
   morph(main, fresh);
   const button = underPointer()?.closest(BUTTONS);
   if (button && button !== before) {
-    button.disabled = true;
-    setTimeout(() => (button.disabled = false), AFTER_MOVING);
+    const switchOff = (isOff) => (button.disabled = button.toggleAttribute("data-moved", isOff));
+    switchOff(true);
+    setTimeout(switchOff, AFTER_MOVING, false);
   }
 }
 
@@ -178,7 +178,8 @@ if (otherZone !== zone.dataset.zone && main.hasAttribute("data-live")) {
   zone.hidden = false;
   zone.addEventListener("click", () => {
     const path = document.documentElement.dataset.root || "/";
-    document.cookie = `pgwake_zone=${otherZone}; path=${path}; max-age=31536000; samesite=lax`;
+    const secure = location.protocol === "https:" ? "; secure" : "";
+    document.cookie = `pgwake_zone=${otherZone}; path=${path}; max-age=31536000; samesite=lax${secure}`;
     location.reload();
   });
 }
