@@ -24,9 +24,9 @@ test-slow: $(VENV)/.has-test
 test-all: $(VENV)/.has-test
 	$(BIN)/pytest -n 4 $(ARGS)
 
-# It needs Chromium on the PATH.
+# It needs Chromium, Firefox, nginx and openssl.
 browser: $(VENV)/.has-browser
-	$(BIN)/pytest tests/checks/check_browser.py $(ARGS)
+	$(BIN)/pytest -n 2 $(wildcard tests/checks/check_browser*.py) $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
