@@ -1,12 +1,11 @@
 -- Under wake.work, jobs share the caller's session. This is how what one of them did to it is taken back.
 
-create or replace function wake._session_settings() returns table (name text, setting text)
+-- The names of PostgreSQL's own settings that a job could change. Reading pg_settings is slow, so a sweep does it once.
+create or replace function wake._session_setting_names() returns text[]
 language sql stable
-begin atomic
-  select name, setting from pg_catalog.pg_settings
-  where context in ('user', 'superuser')
-    and name not in ('transaction_read_only', 'transaction_isolation', 'search_path');
-end;
+return array(select name from pg_catalog.pg_settings
+             where context in ('user', 'superuser')
+               and name not in ('transaction_read_only', 'transaction_isolation', 'search_path'));
 
 -- PostgreSQL cannot list custom settings, such as app.tenant. So this adds every dotted name in some code to those that
 -- are known. It adds '*' if the code builds statements or names, and so might set any.
@@ -34,15 +33,10 @@ begin
 end
 $$;
 
--- The settings as they are now: PostgreSQL's own, and these custom ones. One that is not set counts as empty.
-create or replace function wake._settings_now(custom_names text[]) returns table (name text, setting text)
+-- The values of these settings now. One that is not set counts as empty.
+create or replace function wake._settings_now(names text[]) returns text[]
 language sql stable
-begin atomic
-  select * from wake._session_settings()
-  union all
-  select custom.name, coalesce(current_setting(custom.name, true), '') from unnest(custom_names) custom (name)
-  where custom.name <> '*' and (custom.name = 'wake.notify' or not starts_with(custom.name, 'wake.'));
-end;
+return array(select coalesce(current_setting(name, true), '') from unnest(names) name);
 
 -- For each thing in the session that outlasts a transaction, the statement that removes it.
 create or replace function wake._session_contents() returns text[]

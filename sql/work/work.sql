@@ -1,10 +1,14 @@
 -- wake.work: a sweep with no runner. It runs as the caller and under the caller's settings, as the jobs must.
 
 -- Runs a command, and takes back what it did to the settings. After an error the rollback does that.
-create or replace function wake._execute(command text, callers_path text, custom_names text[]) returns bigint
+create or replace function wake._execute(command text, callers_path text, own_names text[], custom_names text[])
+returns bigint
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-  settings jsonb := (select jsonb_object_agg(name, setting) from wake._settings_now(custom_names));
+  names constant text[] := own_names || array(
+    select name from unnest(custom_names) name
+    where name <> '*' and (name = 'wake.notify' or not starts_with(name, 'wake.')));
+  before constant text[] := wake._settings_now(names);
   row_count bigint;
 begin
   perform set_config('application_name', 'pgwake run ' || current_setting('wake.run_id'), true);
@@ -21,15 +25,15 @@ begin
 
   reset session authorization;
   set role none;
-  perform set_config(name, settings ->> name, false) from wake._settings_now(custom_names)
-  where setting <> settings ->> name;
+  perform set_config(name, was, false) from unnest(names, before, wake._settings_now(names)) setting (name, was, now)
+  where now <> was;
   return row_count;
 end
 $$;
 
 -- One run and its result, in the current transaction. Returns ended, interrupted, left or lost.
 create or replace function wake._work_on(run_id bigint, job text, command text, scheduled_for text,
-  callers_path text, custom_names text[])
+  callers_path text, own_names text[], custom_names text[])
 returns text
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -43,7 +47,7 @@ begin
   end if;
   perform set_config('wake.run_id', run_id::text, true), set_config('wake.scheduled_for', scheduled_for, true);
   begin
-    detail := wake._command_tag(command, wake._execute(command, callers_path, custom_names));
+    detail := wake._command_tag(command, wake._execute(command, callers_path, own_names, custom_names));
     status := wake._succeed(run_id, detail);
   exception when others or query_canceled or assert_failure then
     get stacked diagnostics detail = pg_exception_detail, hint = pg_exception_hint, raised_in = schema_name;
@@ -80,6 +84,7 @@ declare
   callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
   wanted pg_catalog.int4 := coalesce(max_jobs, 2147483647);
   has_limits pg_catalog.bool := max_jobs is not null or stop_after is not null;
+  own_names pg_catalog.text[];
   custom_names pg_catalog.text[];
   session_contents pg_catalog.text[];
   run pg_catalog.record;
@@ -105,8 +110,10 @@ begin
     commit;  -- others now see the job running, and a crash counts as a lost attempt
     set transaction isolation level read committed;
     custom_names := wake._with_setting_names(coalesce(custom_names, wake._setting_names_in_database()), run.command);
+    own_names := coalesce(own_names, wake._session_setting_names());
     session_contents := coalesce(session_contents, wake._session_contents());
-    outcome := wake._work_on(run.run_id, run.job, run.command, run.scheduled_for, callers_path, custom_names);
+    outcome := wake._work_on(run.run_id, run.job, run.command, run.scheduled_for, callers_path, own_names,
+                             custom_names);
     commit;
     perform wake._restore_session(session_contents);
     if outcome operator(pg_catalog.=) 'interrupted' then

@@ -5,6 +5,7 @@ import sys
 
 from bench import (
     batches,
+    bursts,
     databases,
     endurance,
     enqueueing,
@@ -23,8 +24,10 @@ from bench.harness import Bench
 PARTS = {
     part.__name__: part
     for part in (
-        races.sql_jobs,
-        races.sql_mixes,
+        bursts.bursts,
+        bursts.large_burst,
+        bursts.past_slots,
+        bursts.shell_and_http,
         races.recurring_handlers,
         races.one_offs,
         races.latency,

@@ -67,63 +67,6 @@ def pgwake_recurring(bench, count, kind, *flags):
         assert db.value("select count(*) from wake.history where status = 'succeeded'") == count
 
 
-def sql_burst(bench, count):
-    with pgwake_recurring(bench, count, "sql") as (db, _, due):
-        while db.value("select count(*) from wake.history") < count:
-            time.sleep(2)
-        return count / (db.value("select max(finished_at) from wake.history") - due).total_seconds()
-
-
-def sql_jobs(bench):
-    def with_pg_cron(count):
-        with bench.pg_cron() as db:
-            due = soon(70).replace(second=0)
-            db.execute(
-                "select count(cron.schedule('job' || n, %s, 'select 1')) from generate_series(1, %s) n",
-                f"{due.minute} * * * *",
-                count,
-            )
-            db.execute("analyze")
-            wait_until(due)
-            while db.value("select count(end_time) from cron.job_run_details") < count:
-                assert time.time() < due.timestamp() + 180, "pg_cron has not run its jobs"
-                time.sleep(2)
-            [(succeeded, last)] = db.rows(
-                "select count(*) filter (where status = 'succeeded'), max(end_time) from cron.job_run_details"
-            )
-            return succeeded / (last - due).total_seconds()
-
-    for count in (2_000, 10_000):
-        contestants = {"pgwake": partial(sql_burst, bench, count), "pg_cron": partial(with_pg_cron, count)}
-        bench.race(f"{count:,} recurring `select 1` jobs due at once, default settings", "jobs/s", contestants, True)
-
-
-def sql_mixes(bench):
-    """Bursts that are less plain. The second would notice the loss of a job's short wait for its owner's login."""
-
-    def measure(owners=1, max_running=None):
-        with bench.database() as db:
-            names = [f"owner_{number}" for number in range(owners)]
-            for name in set(names) - set(db.column("select rolname from pg_roles")):
-                db.execute(f"create role {name} login")
-            db.execute("select wake.grant_access(unnest(%s::name[]), 'write')", names)
-            db.execute("insert into wake.queues select 'default', %s::int", max_running)
-            with bench.pgwake(db):
-                add = "insert into wake.jobs (command, owner) select 'select 1', 'owner_' || n %% %s"
-                db.execute(f"{add} from generate_series(1, 2000) n", owners)
-                started = time.time()
-                while db.value("select count(*) from wake.history") < 2000:
-                    time.sleep(0.5)
-                return 2000 / (db.value("select max(finished_at) from wake.history").timestamp() - started)
-
-    contestants = {
-        "of one owner": measure,
-        "of four owners": partial(measure, owners=4),
-        "in a queue with max_running = 10": partial(measure, max_running=10),
-    }
-    bench.race("2,000 one-off `select 1` jobs, default settings", "jobs/s", contestants, True)
-
-
 def recurring_handlers(bench):
     def with_pgwake():
         with pgwake_recurring(bench, 10_000, "noop", *HANDLERS) as (db, worker, due):

@@ -17,7 +17,9 @@ from pgwake.kinds.sql.owners import Login, Owners, UnexplainedRefusal
 REUSE_SECONDS = 5.0
 """How long after a login it may be given a new job. Changed role and database settings reach jobs within this time."""
 LOGIN_SECONDS = 0.03
-"""About what a new login costs. A job waits this long for a busy one before it closes an idle one of another owner."""
+"""About what a new login costs. A job waits this long for a busy one before it goes beyond the limit."""
+SPARE_FACTOR = 5
+"""While the server has room, idle logins stay open up to this many times the limit (the benchmark "bursts")."""
 REFUSED_SECONDS = 1.0
 """How long an owner's logins must be refused to count as a shortage."""
 UNANSWERED_SECONDS = 3.0
@@ -53,7 +55,7 @@ class Logins(Owners):
         trusted: Collection[str] = (),
         on_shortage: OnShortage = lambda owner, reason: None,
     ) -> None:
-        """Idle logins are closed to keep the total within `limit`. `trusted` holds the roles of --trust-owner."""
+        """`limit` is how many may be in use at once. `trusted` holds the roles of --trust-owner."""
         super().__init__(parameters, trusted)
         self.shortages: dict[str, str] = {}
         """The owners whose jobs have waited for a connection for some time, each with the reason."""
@@ -145,8 +147,15 @@ class Logins(Owners):
             if owner == returned_owner or line.needs_place:
                 line.returned.set()
 
-    def _is_at_limit(self) -> bool:
-        return sum(len(logins._idle) + logins._in_use.total() for logins in self._group) >= self._limit
+    @property
+    def _open_sessions(self) -> int:
+        return len(self._idle) + self._in_use.total()
+
+    def _is_at_limit(self, factor: int = 1) -> bool:
+        return sum(logins._open_sessions for logins in self._group) >= self._limit * factor
+
+    def _needs_to_know_of_room(self) -> bool:
+        return sum(logins._open_sessions + len(logins._lines) for logins in self._group) >= self._limit
 
     def _close_oldest_idle(self) -> None:
         if holders := [logins for logins in self._group if logins._idle]:
@@ -230,7 +239,7 @@ class Logins(Owners):
         # The new login takes the place of an idle one of this owner, which the job was not allowed to use.
         if spare := next((login for login in self._idle if login.owner == owner), None):
             self._close_idle(spare)
-        elif self._is_at_limit():
+        elif self._is_at_limit(SPARE_FACTOR if self._server_has_room else 1):
             self._close_oldest_idle()
         try:
             login = await self.log_in(owner)

@@ -35,6 +35,12 @@ _MISTAKE = re.compile(
     re.IGNORECASE,
 )
 
+_HAS_ROOM = b"""
+select 2 * (select pg_catalog.count(*) from pg_catalog.pg_stat_get_backend_idset())
+         < least(pg_catalog.current_setting('max_connections')::pg_catalog.int4,
+                 (select nullif(datconnlimit, -1) from pg_catalog.pg_database
+                  where datname = pg_catalog.current_database()))"""
+
 # Makes a backend notice that its runner was killed. A server on Windows refuses it.
 _WATCH_CLIENT = b"client_connection_check_interval = 500"
 
@@ -77,6 +83,8 @@ class Owners:
 
         self._parameters = parameters
         self._trusted = trusted
+        self._server_has_room = False
+        """When last asked, over half of the connections that the server and the database allow were free."""
         self._accepted: dict[tuple[str, bytes], bool] = {}
 
     async def log_in(self, owner: str) -> Login:
@@ -99,6 +107,9 @@ class Owners:
             raise ConnectionFailed(reason)
         self.on_login(owner, reason.removeprefix("cannot connect to PostgreSQL: "))
         raise self._failure(owner, reason) if _MISTAKE.search(reason) else UnexplainedRefusal(reason)
+
+    def _needs_to_know_of_room(self) -> bool:
+        return False
 
     def _failure(self, owner: str, reason: str) -> Error:
         if self._role_to_log_in(owner) != owner:
@@ -142,6 +153,9 @@ class Owners:
                 "privileges the job must not have. Let the pooler keep user names, or connect directly."
             )
         login.proxied = pid != session.info.backend_pid  # a pooler makes up the process id that it gives its client
+        if self._needs_to_know_of_room() and not login.proxied:
+            with contextlib.suppress(psycopg.errors.InsufficientPrivilege):
+                [(self._server_has_room,)] = await session.query(_HAS_ROOM)
         login.starts_in_other_role = acting_as != logged_in_as
         if login.owner != expected:
             await self._check_set_role(session, login.owner)
