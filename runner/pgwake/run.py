@@ -20,6 +20,8 @@ class _Live:
     _on_renewal: Callable[[], None] | None = None
     _why_waiting: Callable[[], str | None] | None = None
     """While the command cannot start, this says why."""
+    _scheduled_date: str | None = None
+    """For a SQL job, as in 2027-01-31."""
     _output_so_far: Callable[[], str | None] | None = None
     _share_done: float | None = None
 

@@ -34,7 +34,8 @@ $$;
 -- without a run.
 create or replace function wake._claim(addresses tid[], runner text, lease interval, limited text[], moment timestamptz)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
-               attempt int, cause text, timeout interval, owner name, idempotency_key text, checkpoint jsonb)
+               attempt int, cause text, timeout interval, owner name, idempotency_key text, checkpoint jsonb,
+               scheduled_date date)
 language plpgsql as $$
 #variable_conflict use_column
 declare
@@ -83,6 +84,9 @@ begin
     where j.ctid = p.address
     returning p.place, p.run_id, j.id, j.name, j.kind, j.command, j.args, j._occurrence, wake._attempt(j) as attempt,
       p.cause, j.timeout, j.owner, j.queue, j._key, wake._is_batch_job(j) as is_batch_job,
+      case when j.kind <> 'sql' then null
+           when j.timezone = 'UTC' and j._flow is null then (j._occurrence at time zone 'UTC')::date
+           else wake._date_for_run(j) end as scheduled_date,
       case when wake._is_root(j) and p.run_id is not null then wake._begin_pass(j) end::text as began,
       case when j._is_long and p.run_id is not null
            then wake._take_up_progress(j, p.cause, p.given_slot is null, runner) end as checkpoint,
@@ -96,7 +100,7 @@ begin
            (queue = any(limited)) is true, case when kind = 'sql' then args end
     from claimed where run_id is not null)
   select run_id, id, name, kind, case when is_batch_job then wake._batch_command(command) else command end, args,
-         _occurrence, attempt, cause, timeout, owner, _key, checkpoint
+         _occurrence, attempt, cause, timeout, owner, _key, checkpoint, scheduled_date
   from claimed where run_id is not null order by place;
 
   get diagnostics runs = row_count;

@@ -160,3 +160,34 @@ create or replace function wake._earlier_key(job wake.jobs, cause text, given_sl
 language sql
 return case when cause in ('retry', 'recovery', 'resume') then job._key
             when given_slot is not null then wake._take_up(job.id, given_slot) end;
+
+-- A time that the clocks skip runs when they have gone forward, which may be on the next day. It keeps its own date.
+create or replace function wake._date_of_slot(slot timestamptz, schedule text, zone text) returns date
+language plpgsql stable parallel safe set search_path = pg_catalog, pg_temp as $$
+declare
+  a_second constant interval := interval '1 second';
+  shown timestamp := slot at time zone zone;
+  before timestamp := (slot - a_second) at time zone zone;
+  meant timestamp;
+begin
+  -- In UTC, the schedule names wall-clock times, whether or not they exist.
+  if shown - before > a_second and wake._normalise(schedule) <> '@manual'
+     and wake._period(wake._normalise(schedule), schedule) is null
+     and wake._slot_after(schedule, 'UTC', (shown - a_second) at time zone 'UTC', null) at time zone 'UTC' > shown then
+    meant := wake._slot_after(schedule, 'UTC', before at time zone 'UTC', null) at time zone 'UTC';
+  end if;
+  return least(meant, shown)::date;
+end
+$$;
+
+-- wake.scheduled_date for a job's run. NULL if its zone or its slot was written past the triggers and is not valid.
+create or replace function wake._date_for_run(job wake.jobs) returns date
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  source wake.jobs := case when job._flow is null then job else wake._source_of_slots(job.id) end;
+begin
+  return wake._date_of_slot(job._occurrence, source.schedule, source.timezone);
+exception when data_exception then
+  return null;
+end
+$$;

@@ -64,7 +64,8 @@ create or replace function wake._scan(runner text, max_jobs int, kinds text[], q
   environment text, due_by timestamptz, poll interval, trusted_owners name[], only_owner text,
   has_limits boolean, only_job bigint)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
-               attempt int, cause text, timeout interval, owner name, idempotency_key text, checkpoint jsonb)
+               attempt int, cause text, timeout interval, owner name, idempotency_key text, checkpoint jsonb,
+               scheduled_date date)
 language plpgsql as $$
 declare
   moment timestamptz := wake.now();
@@ -175,7 +176,7 @@ begin
         get diagnostics claimed = row_count;
       else
         for run_id, job_id, name, kind, command, args, scheduled_for, attempt, cause, timeout, owner, idempotency_key,
-            checkpoint, refusal, awaits_children in
+            checkpoint, scheduled_date, refusal, awaits_children in
           select c.*, coalesce(
             -- A SQL job finds that out on its own connection, where it cannot record a success.
             case when c.owner = any(barred_owners) and c.kind <> 'sql' then wake._owner_refusal(c.owner) end,
@@ -262,7 +263,8 @@ create or replace function wake.scan(runner text, max_jobs int default 10, kinds
   due_by timestamptz default null, poll interval default null, trusted_owners name[] default null,
   has_limits boolean default false, only_job bigint default null)
 returns table (run_id bigint, job_id bigint, name text, kind text, command text, args jsonb, scheduled_for timestamptz,
-               attempt int, cause text, timeout interval, owner name, idempotency_key text, checkpoint jsonb)
+               attempt int, cause text, timeout interval, owner name, idempotency_key text, checkpoint jsonb,
+               scheduled_date date)
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
   if wake._is_called_by_old_runner() then

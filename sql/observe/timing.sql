@@ -5,32 +5,18 @@ language sql stable parallel safe
 return nullif(current_setting('wake.scheduled_for', true), '')::timestamptz;
 comment on function wake.scheduled_for is 'In a SQL job, the slot that the run is for. NULL outside a job.';
 
--- A time that the clocks skip runs when they have gone forward, which may be on the next day. It keeps its own date.
-create or replace function wake._date_of_slot(slot timestamptz, schedule text, zone text) returns date
-language plpgsql stable parallel safe set search_path = pg_catalog, pg_temp as $$
-declare
-  a_second constant interval := interval '1 second';
-  shown timestamp := slot at time zone zone;
-  before timestamp := (slot - a_second) at time zone zone;
-  meant timestamp;
-begin
-  -- In UTC, the schedule names wall-clock times, whether or not they exist.
-  if shown - before > a_second and wake._normalise(schedule) <> '@manual'
-     and wake._period(wake._normalise(schedule), schedule) is null
-     and wake._slot_after(schedule, 'UTC', (shown - a_second) at time zone 'UTC', null) at time zone 'UTC' > shown then
-    meant := wake._slot_after(schedule, 'UTC', before at time zone 'UTC', null) at time zone 'UTC';
-  end if;
-  return least(meant, shown)::date;
-end
-$$;
-
 -- It has the installer's rights, since a job may call it from a function that runs as another role.
+-- A query may call it for each row. So the scan hands the date out with the run, and the runner puts it in a setting.
 create or replace function wake.scheduled_date() returns date
 language plpgsql stable parallel safe security definer set search_path = pg_catalog, pg_temp as $$
 declare
-  run bigint := nullif(current_setting('wake.run_id', true), '')::bigint;
+  run bigint;
   timing record;
 begin
+  if current_setting('wake.scheduled_date', true) <> '' then
+    return current_setting('wake.scheduled_date')::date;
+  end if;
+  run := nullif(current_setting('wake.run_id', true), '')::bigint;
   if run is null then
     return wake.scheduled_for()::date;
   end if;

@@ -34,13 +34,13 @@ $$;
 create or replace function wake._work_claim(wanted int, environment text, due_by timestamptz,
   expect_every interval default null, stop_after interval default null, has_limits boolean default false,
   only_job bigint default null)
-returns table (run_id bigint, job text, command text, scheduled_for text)
+returns table (run_id bigint, job text, command text, scheduled_for text, scheduled_date text)
 language plpgsql security definer set search_path = pg_catalog, pg_temp set datestyle = 'ISO' set timezone = 'UTC' as $$
 begin
   perform wake._check_worker();
   return query
   select s.run_id, case when s.name is null then s.job_id::text else wake._quote(s.name) end, s.command,
-         s.scheduled_for::text
+         s.scheduled_for::text, s.scheduled_date::text
   from wake._scan(wake._work_name() collate "default",
                   case when wake.now() >= due_by + wake._elapsed(stop_after) then 0 else least(wanted, 1) end,
                   '{sql}', null, '30 seconds', environment, due_by, expect_every, null, session_user::text,

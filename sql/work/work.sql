@@ -33,7 +33,7 @@ $$;
 
 -- One run and its result, in the current transaction. Returns ended, interrupted, left or lost.
 create or replace function wake._work_on(run_id bigint, job text, command text, scheduled_for text,
-  callers_path text, own_names text[], custom_names text[])
+  scheduled_date text, callers_path text, own_names text[], custom_names text[])
 returns text
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -45,7 +45,8 @@ begin
   if not wake._work_hold(run_id) then
     return 'lost';
   end if;
-  perform set_config('wake.run_id', run_id::text, true), set_config('wake.scheduled_for', scheduled_for, true);
+  perform set_config('wake.run_id', run_id::text, true), set_config('wake.scheduled_for', scheduled_for, true),
+          set_config('wake.scheduled_date', scheduled_date, true);
   begin
     detail := wake._command_tag(command, wake._execute(command, callers_path, own_names, custom_names));
     status := wake._succeed(run_id, detail);
@@ -112,8 +113,8 @@ begin
     custom_names := wake._with_setting_names(coalesce(custom_names, wake._setting_names_in_database()), run.command);
     own_names := coalesce(own_names, wake._session_setting_names());
     session_contents := coalesce(session_contents, wake._session_contents());
-    outcome := wake._work_on(run.run_id, run.job, run.command, run.scheduled_for, callers_path, own_names,
-                             custom_names);
+    outcome := wake._work_on(run.run_id, run.job, run.command, run.scheduled_for, run.scheduled_date, callers_path,
+                             own_names, custom_names);
     commit;
     perform wake._restore_session(session_contents);
     if outcome operator(pg_catalog.=) 'interrupted' then

@@ -227,6 +227,7 @@ async def test_a_job_waits_a_moment_for_its_owners_busy_login_before_it_closes_a
     db, role, runner, know_password, monkeypatch, busy_one_ends_in_time
 ):
     monkeypatch.setattr(logins, "REUSE_SECONDS", 60)
+    monkeypatch.setattr(logins, "SPARE_FACTOR", 1)  # as on a server with no room
     if busy_one_ends_in_time:
         monkeypatch.setattr(logins, "LOGIN_SECONDS", 60)
     owner = role("write")

@@ -27,6 +27,7 @@ def test_an_ordinary_due_job_is_picked_up_with_all_that_a_runner_needs(db, clock
         "owner": job.owner,
         "idempotency_key": job._key,
         "checkpoint": None,
+        "scheduled_date": clock.now.date(),
     }
     assert (job.status, job.next_due_at) == ("running", utc("2027-01-05 09:00"))
 

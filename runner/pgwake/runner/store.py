@@ -31,7 +31,7 @@ _SCAN = """
 select run_id, job_id, name, kind, command, nullif(args, '{}')::text,
        date_part('epoch', least(greatest(scheduled_for, '0001-01-02Z'), '9999-12-30Z')), attempt, cause,
        case when timeout is not null then least(greatest(date_part('epoch', timeout), 0), 1e9) end, owner,
-       idempotency_key, case when kind <> 'sql' then checkpoint::text end
+       idempotency_key, case when kind <> 'sql' then checkpoint::text end, pg_catalog.to_json(scheduled_date) #>> '{}'
 from wake.scan(%(runner)s, %(max_jobs)s::int, %(kinds)s, %(queues)s, %(lease)s, %(environment)s,
                due_by => %(due_by)s, poll => %(poll)s, trusted_owners => %(trusted_owners)s,
                has_limits => %(has_limits)s, only_job => %(only_job)s::bigint)"""
@@ -273,7 +273,7 @@ class Store:
     def _as_scan(self, rows: Rows, events: list[Event]) -> Scan:
         scan = Scan(events=events)
         db = self._database
-        for run_id, job_id, name, kind, command, args, slot, attempt, cause, timeout, owner, key, saved in rows:
+        for run_id, job_id, name, kind, command, args, slot, attempt, cause, timeout, owner, key, saved, day in rows:
             try:
                 read = exact_json.loads_as_written if kind in ("http", "shell") else exact_json.loads
                 args = {} if args is None else read(args)
@@ -284,25 +284,11 @@ class Store:
             timeout = None if timeout is None else timedelta(seconds=timeout)
             if self._is_one_of_many and key.endswith("Z"):  # an earlier release stored it, and sent it with this ending
                 key = f"{key}-{quote(db, safe='')}"
-            scan.runs.append(
-                Run(
-                    run_id,
-                    job_id,
-                    name,
-                    kind,
-                    command,
-                    args,
-                    slot,
-                    attempt,
-                    cause,
-                    timeout,
-                    owner,
-                    False,
-                    db,
-                    key,
-                    saved,
-                )
+            run = Run(
+                run_id, job_id, name, kind, command, args, slot, attempt, cause, timeout, owner, False, db, key, saved
             )
+            run._scheduled_date = day
+            scan.runs.append(run)
         return scan
 
     def _as_owners(self, rows: Rows) -> list[str]:

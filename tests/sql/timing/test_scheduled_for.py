@@ -86,3 +86,27 @@ def test_outside_a_job_they_are_null_unless_you_set_a_slot_to_try(db, member):
 
     reader.execute("reset wake.scheduled_for")
     assert reader.rows(both) == [(None, None)]
+
+
+def test_asking_for_the_date_in_each_row_reads_no_table(db, clock, writer, sweep):
+    lookups = "pg_stat_get_xact_numscans('wake._leases_pkey'::regclass)"
+    command = f"""
+        create temp table before as select {lookups} as scans;
+        select count(*) from generate_series(1, 1000) n where date '2027-01-01' + n = wake.scheduled_date();
+        insert into seen select ({lookups} - scans)::text, null, wake.scheduled_date() from before"""
+    daily(writer, command=command, **TOKYO)
+    clock.set("2027-01-04 22:00")
+
+    sweep()
+
+    assert seen(db) == [("0", None, date(2027, 1, 5))]
+
+
+def test_a_runner_that_sets_no_date_still_gives_its_jobs_the_right_one(db, clock):
+    daily(db, **TOKYO)
+    clock.set("2027-01-04 22:00")
+    [run] = db.scan()
+
+    db.execute(f"set wake.run_id = {run.run_id}; set wake.scheduled_for = '{run.scheduled_for}'")
+
+    assert db.value("select wake.scheduled_date()") == run.scheduled_date == date(2027, 1, 5)

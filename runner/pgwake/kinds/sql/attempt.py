@@ -169,6 +169,8 @@ class Attempt:
             # The backend must not hold locks for a runner that is frozen.
             b"idle_in_transaction_session_timeout = %d" % min(int(self._lease * 1000), _MOST_MILLISECONDS),
         ]
+        if run._scheduled_date:
+            settings.append(b"wake.scheduled_date = '%b'" % run._scheduled_date.encode())
         if run.timeout is not None:  # the job's own limit replaces those of its role and its database
             limit = int((run.timeout.total_seconds() + _BACKSTOP_SECONDS) * 1000)
             fits = limit + 1000 <= _MOST_MILLISECONDS
