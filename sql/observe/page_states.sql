@@ -42,25 +42,31 @@ return case when state in ('running', 'succeeded', 'cancelled') then job.status 
 -- decides their state, and one of them stands for the rest.
 create or replace function wake._count_states() returns table (state text, jobs numeric, failing numeric)
 language plpgsql stable set search_path = pg_catalog, pg_temp set jit = off set work_mem = '64MB'
-set plan_cache_mode = force_custom_plan as $$
+set plan_cache_mode = force_custom_plan set parallel_tuple_cost = 0 as $$
 #variable_conflict use_column
 declare
   moment timestamptz := wake.now();
+  ids bigint[];
+  counts bigint[];
 begin
+  -- A statement of its own can be parallel. The usual values become NULL while grouping, which is faster.
+  select array_agg(id), array_agg(jobs) into ids, counts
+  from (select min(j.id) as id, count(*) as jobs from wake.jobs j
+        group by nullif(j.status, 'pending'), nullif(j.queue, 'default'), j._phase,
+                 j.enabled::int + 2 * (j.schedule is null)::int + 4 * (j.after is null)::int
+                   + 8 * (j.last_error is null)::int + 16 * coalesce(isfinite(j.next_due_at)::int, 2)
+                   + 64 * coalesce((j.execute_at <= moment)::int, 2)
+                   + 256 * coalesce((wake._next_start(j) <= moment)::int, 2),
+                 case when (j.last_error is not null and j.status <> 'failed') or j._schedule_error is not null
+                           or j._ended_for is not null or j.schedule = '@manual'
+                           or (j.kind in ('wake.alert', 'wake.gate') and j.status = 'pending' and j._phase is null)
+                           or (j.after is not null and (j._flow = 'recurring' or j.status = 'cancelled'))
+                           or (j.dedupe_key is not null and j.status = 'pending' and wake._next_start(j) <= moment)
+                      then j.id::text when j._phase is not null then j.kind end) alike;
   return query
-  with alike as materialized (
-    select min(j.id) as id, count(*) as jobs from wake.jobs j
-    group by j.status, j.enabled, j.queue, j._phase, j.after is null, j.schedule is null,
-             case when j.kind in ('wake.alert', 'wake.gate') then j.kind end,
-             wake._next_start(j) <= moment, isfinite(j.next_due_at), j.execute_at <= moment, j.last_error is null,
-             case when (j.last_error is not null and j.status <> 'failed') or j._schedule_error is not null
-                       or j._ended_for is not null or j.schedule = '@manual'
-                       or (j.after is not null and (j._flow = 'recurring' or j.status = 'cancelled'))
-                       or (j.dedupe_key is not null and j.status = 'pending' and wake._next_start(j) <= moment)
-                  then j.id end)
   select wake._shown_state(j.job, s.state), sum(alike.jobs),
          coalesce(sum(alike.jobs) filter (where wake._is_failing(j.job)), 0)
-  from alike, lateral (select job from wake.jobs job where job.id = alike.id offset 0) j,
+  from unnest(ids, counts) alike (id, jobs), lateral (select job from wake.jobs job where job.id = alike.id offset 0) j,
        lateral (select state from wake.job_status where job_id = alike.id offset 0) s
   group by 1;
 end
