@@ -51,12 +51,6 @@ create or replace function wake._first_lane() returns bigint
 language sql immutable
 return -9000000000;
 
--- A route of the second lane, with that of the first if this is a new kind or queue.
-create or replace function wake._routes_at(here wake._route, before wake._route) returns wake._route[]
-language sql immutable
-return case when here.kind = before.kind and here.queue = before.queue then array[here]
-            else array[row(here.kind, here.queue, null, null, null, null, null)::wake._route, here] end;
-
 create or replace function wake._highest_id() returns bigint
 language sql immutable
 return 9223372036854775807;
@@ -67,6 +61,11 @@ create or replace function wake._is_for_scan_of(kinds text[], queues text[], kin
 language sql immutable
 return kind <> 'wake.alert' and coalesce(kind = any(kinds), kind <> 'wake.gate')
    and (queues is null or queue = any(queues));
+
+-- Where a walk backwards through the lanes goes on. No queue comes before '', so that skips a kind that is not wanted.
+create or replace function wake._skip_from(kinds text[], kind text, queue text) returns text
+language sql immutable
+return case when wake._is_for_scan_of(kinds, null, kind, queue) then queue else '' end;
 
 -- The jobs that stand in the lanes. The condition is that of the two lane indexes.
 -- A few of them may not start although their time has come. They are held by their last pass, or by a job with their
@@ -115,51 +114,47 @@ return kind = route.kind and queue = route.queue
 -- to read from, with since and since_id.
 --
 -- This lists the routes on which jobs of these kinds and queues wait.
--- It skips from route to route in the index, backwards, because claimed jobs leave dead entries at the front.
+-- It skips from route to route in each index, backwards, because claimed jobs leave dead entries at the front.
 create or replace function wake._waiting_routes(kinds text[], queues text[]) returns wake._route[]
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
-declare
-  routes wake._route[];
-  here wake._route;
-  before wake._route;
-  named record;
+#variable_conflict use_column
 begin
   if kinds is not null and queues is not null then
     -- There may be thousands of other queues, so go straight to these.
-    for named in
-      select distinct kind, queue from unnest(kinds) kind, unnest(queues) queue where kind <> 'wake.alert'
-    loop
-      before := null;
-      loop
-        select w.kind, w.queue, w.priority into here.kind, here.queue, here.priority from wake._waiting w
-        where w.kind = named.kind and w.queue = named.queue and w.priority < coalesce(before.priority, 2147483648)
-        order by w.priority desc, w.due_at desc limit 1;
-        exit when not found;
-        routes := routes || wake._routes_at(here, before);
-        before := here;
-      end loop;
-    end loop;
-    return routes;
+    return nullif(array(
+      with recursive routes (kind, queue, priority) as (
+        select distinct kind, queue, 2147483648 from unnest(kinds) kind, unnest(queues) queue where kind <> 'wake.alert'
+        union all
+        select r.kind, r.queue, next.priority::bigint from routes r,
+        lateral (select w.priority from wake._waiting w
+                 where w.kind = r.kind and w.queue = r.queue and w.priority < r.priority
+                 order by w.priority desc, w.due_at desc limit 1) next)
+      select row(kind, queue, nullif(priority, 2147483648), null, null, null, null)::wake._route from routes r
+      where priority < 2147483648
+         or (select true from wake._waiting w where w.kind = r.kind and w.queue = r.queue and w.execute_at is not null
+             order by w.execute_at desc limit 1)), '{}');
   end if;
 
-  select w.kind, w.queue, w.priority into here.kind, here.queue, here.priority from wake._waiting w
-  order by w.kind desc, w.queue desc, w.priority desc, w.due_at desc limit 1;
-  while found loop
-    if wake._is_for_scan_of(kinds, null, here.kind, here.queue) then
-      if wake._is_for_scan_of(kinds, queues, here.kind, here.queue) then
-        routes := routes || wake._routes_at(here, before);
-      end if;
-      before := here;
-      select w.kind, w.queue, w.priority into here.kind, here.queue, here.priority from wake._waiting w
-      where (w.kind, w.queue, w.priority) < (before.kind, before.queue, before.priority)
-      order by w.kind desc, w.queue desc, w.priority desc, w.due_at desc limit 1;
-    else
-      select w.kind, w.queue, w.priority into here.kind, here.queue, here.priority from wake._waiting w
-      where w.kind < here.kind
-      order by w.kind desc, w.queue desc, w.priority desc, w.due_at desc limit 1;
-    end if;
-  end loop;
-  return routes;
+  return nullif(array(
+    with recursive first_lane as (
+      (select w.kind, w.queue from wake._waiting w where w.execute_at is not null
+       order by w.kind desc, w.queue desc, w.execute_at desc limit 1)
+      union all
+      select next.* from first_lane r,
+      lateral (select w.kind, w.queue from wake._waiting w
+               where w.execute_at is not null and (w.kind, w.queue) < (r.kind, wake._skip_from(kinds, r.kind, r.queue))
+               order by w.kind desc, w.queue desc, w.execute_at desc limit 1) next),
+    second_lane as (
+      (select w.kind, w.queue, w.priority from wake._waiting w
+       order by w.kind desc, w.queue desc, w.priority desc, w.due_at desc limit 1)
+      union all
+      select next.* from second_lane r,
+      lateral (select w.kind, w.queue, w.priority from wake._waiting w
+               where (w.kind, w.queue, w.priority) < (r.kind, wake._skip_from(kinds, r.kind, r.queue), r.priority)
+               order by w.kind desc, w.queue desc, w.priority desc, w.due_at desc limit 1) next)
+    select row(kind, queue, priority, null, null, null, null)::wake._route
+    from (select kind, queue, null::int from first_lane union all select * from second_lane) r (kind, queue, priority)
+    where wake._is_for_scan_of(kinds, queues, kind, queue)), '{}');
 end
 $$;
 

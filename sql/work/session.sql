@@ -35,29 +35,36 @@ $$;
 
 -- The values of these settings now. One that is not set counts as empty.
 create or replace function wake._settings_now(names text[]) returns text[]
-language sql stable
-return array(select coalesce(current_setting(name, true), '') from unnest(names) name);
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return array(select coalesce(current_setting(name, true), '') from unnest(names) name);
+end
+$$;
 
 -- For each thing in the session that outlasts a transaction, the statement that removes it.
+-- PL/pgSQL keeps its plan, where a SQL function would be planned again for each job (the benchmark "bursts").
 create or replace function wake._session_contents() returns text[]
-language sql stable
-return array(
-  select format('deallocate %I', name) from pg_catalog.pg_prepared_statements where from_sql
-  union all
-  select format('close %I', name) from pg_catalog.pg_cursors where is_holdable
-  union all
-  select format('unlisten %I', channel) from pg_catalog.pg_listening_channels() channel
-  union all
-  select format('select pg_advisory_unlock%s(%s)', case when mode = 'ShareLock' then '_shared' end,
-                case when objsubid = 1 then ((classid::bigint << 32) | objid::bigint)::text
-                     else classid::int::text || ', ' || objid::int::text end)
-  from pg_catalog.pg_locks where locktype = 'advisory' and pid = pg_catalog.pg_backend_pid()
-  union all
-  select format('drop %s if exists %s cascade', replace(object.type, 'statistics object', 'statistics'),
-                object.identity)
-  from pg_catalog.pg_depend, pg_catalog.pg_identify_object(classid, objid, 0) object
-  where refclassid = 'pg_catalog.pg_namespace'::regclass and refobjid = pg_catalog.pg_my_temp_schema()
-    and refobjid <> 0);
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return array(
+    select format('deallocate %I', name) from pg_catalog.pg_prepared_statements where from_sql
+    union all
+    select format('close %I', name) from pg_catalog.pg_cursors where is_holdable
+    union all
+    select format('unlisten %I', channel) from pg_catalog.pg_listening_channels() channel
+    union all
+    select format('select pg_advisory_unlock%s(%s)', case when mode = 'ShareLock' then '_shared' end,
+                  case when objsubid = 1 then ((classid::bigint << 32) | objid::bigint)::text
+                       else classid::int::text || ', ' || objid::int::text end)
+    from pg_catalog.pg_locks where locktype = 'advisory' and pid = pg_catalog.pg_backend_pid()
+    union all
+    select format('drop %s if exists %s cascade', replace(object.type, 'statistics object', 'statistics'),
+                  object.identity)
+    from pg_catalog.pg_depend, pg_catalog.pg_identify_object(classid, objid, 0) object
+    where refclassid = 'pg_catalog.pg_namespace'::regclass and refobjid = pg_catalog.pg_my_temp_schema()
+      and refobjid <> 0);
+end
+$$;
 
 -- Removes all that the session did not have before. A rollback leaves some of it too, and a LISTEN shows only once it
 -- is committed, so this comes after each job's transaction.
