@@ -47,7 +47,7 @@ class Bench:
     def start(cls, rounds):
         has_pg_cron = (DEBIAN / "lib/pg_cron.so").exists() and "PGWAKE_TEST_BIN" not in os.environ
         settings = {"shared_preload_libraries": "pg_cron"} if has_pg_cron else {}
-        with private_server(settings, DEBIAN / "bin" if has_pg_cron else binaries()) as server:
+        with private_server(settings, DEBIAN / "bin" if has_pg_cron else binaries(), on_disk=True) as server:
             if has_pg_cron:  # its jobs connect by the same socket as everyone else's
                 server.settings["cron.host"] = conninfo_to_dict(server.dsn)["host"]
                 server.stop()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -15,16 +16,25 @@ def binaries():
 
 
 @contextlib.contextmanager
-def open_folder():
+def open_folder(within=None):
     """A scratch folder that the server's user can enter when the tests run as root."""
-    with tempfile.TemporaryDirectory(prefix="pgwake-") as folder:
+    with tempfile.TemporaryDirectory(prefix="pgwake-", dir=within) as folder:
         os.chmod(folder, 0o755)
         yield Path(folder)
 
 
+def memory_disk():
+    """Each test makes and drops a database, which is quicker in memory. None if there is no room for that."""
+    return "/dev/shm" if os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 8e9 else None
+
+
 @contextlib.contextmanager
-def private_server(settings=None, folder_with_binaries=None):
-    with open_folder() as folder, embedded.Server(folder, folder_with_binaries or binaries(), settings) as server:
+def private_server(settings=None, folder_with_binaries=None, on_disk=False):
+    """A benchmark must ask for a real disk."""
+    with (
+        open_folder(None if on_disk else memory_disk()) as folder,
+        embedded.Server(folder, folder_with_binaries or binaries(), settings) as server,
+    ):
         yield server
 
 
