@@ -8,6 +8,10 @@ if TYPE_CHECKING:
 
 _PASSWORDS = re.compile(r"(?i)(?<=://)[^/\s:@]*:[^\s]*(?=@)|(?<=password=)(?:'(?:[^'\\]|\\.)*'|[^\s&]+)")
 _OURS = re.compile(r"wake|^permission denied for (function|table|view)")
+_HOW_TO_GET_ACCESS = (
+    "The role that installed pgwake gives access with wake.grant_access(role, level): "
+    "read to look, write to change jobs, and run for a runner."
+)
 _LONGEST = 5000  # characters; a user's trigger can raise a message of any length
 
 
@@ -46,7 +50,7 @@ def from_database(error: "psycopg.Error") -> Error:
     message = (error.diag.message_primary or str(error))[:_LONGEST]
     hint = (error.diag.message_hint or "")[:_LONGEST]
     if isinstance(error, psycopg.errors.InsufficientPrivilege) and not hint and _OURS.search(message):
-        hint = "The role that installed pgwake gives access with wake.grant_access(role, level)."
+        hint = _HOW_TO_GET_ACCESS
     lost = error.sqlstate is None or error.sqlstate.startswith(("08", "57P"))
     kind = ConnectionFailed if lost and isinstance(error, psycopg.OperationalError) else Error
     return kind(one_line(f"{message}. {hint}" if hint else message))

@@ -203,6 +203,11 @@ begin
   where wake._is_open_gate(j) and wake._alert_covers(alert, j.id, j.name)
   limit wake._most_items()
   on conflict do nothing;
+  -- Its timeout may have been changed since it opened.
+  update wake._alert_items i
+  set detail = coalesce((select 'it waits for a signal until ' || wake._utc((wake._progress_of(j)).deadline)
+                         from wake.jobs j where j.id = i.job_id), i.detail)
+  where i.alert_id = alert.id and i.problem = 'gate_open' and i.is_untold;
 end
 $$;
 

@@ -61,7 +61,7 @@ begin
   select * into job from wake.jobs j where j.id = job_id for no key update;
   if not (found and wake._may_change(job.owner, wake._caller())) then
     raise exception 'permission denied for job %', job_id
-      using errcode = 'insufficient_privilege', hint = 'Connect as the owner of that job.';
+      using errcode = 'insufficient_privilege', hint = format('Connect as its owner, %s.', wake._quote(job.owner));
   end if;
   return job;
 end

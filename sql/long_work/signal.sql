@@ -83,6 +83,10 @@ begin
   perform wake._served(gate);
   if exists (select from wake._signals s where s.job_id = gate.id) then
     perform wake._update_job(gate);  -- a later scan takes the signal
+    if not gate.enabled then
+      raise notice 'gate % is paused, so it takes this signal only once it is resumed', wake._label(gate)
+        using hint = format('To do that now: select wake.resume(%s);', gate.id);
+    end if;
   end if;
   return true;
 end

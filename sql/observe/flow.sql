@@ -213,7 +213,9 @@ begin
         format('it cannot start, because job %s, which has the same dedupe_key, is disabled',
                wake._label_of(disabled_id))
       else format('it %s, because %s before it is disabled',
-                  case when job._flow = 'recurring' then 'is skipped in every pass' else 'cannot start' end,
+                  case when job._flow = 'recurring'
+                            and not (select wake._is_in_long_work(j) from wake.jobs j where j.id = disabled_id)
+                       then 'is skipped in every pass' else 'cannot start' end,
                   wake._label_of(disabled_id)) end;
     hint := format('select wake.resume(%s);', disabled_id);
   else

@@ -21,6 +21,8 @@ begin
     return wake._index_build_in_words(job);
   elsif job.kind = 'wake.gate' then
     return case when exists (select from wake._signals s where s.job_id = job.id) then 'has had its signal'
+                when progress.deadline <= moment
+                  then 'has had no signal by its deadline, ' || wake._when(progress.deadline, job.timezone, moment)
                 else 'waits for a signal until ' || wake._when(progress.deadline, job.timezone, moment) end;
   elsif progress.awaits_children then
     return (select concat(format('waits for %s of %s', count(*) filter (where s.outcome is null),

@@ -89,7 +89,9 @@ declare
   slot timestamptz;
   call text := format('select wake.retry(%s);', job.id);
 begin
-  if job.after is not null and wake._recurs(job) and job._phase is null
+  if job._phase not in ('retrying', 'in_pass') or job.execute_at <= wake.now() then
+    return format('select wake.why(%s); -- another attempt is under way, or is about to start', job.id);
+  elsif job.after is not null and wake._recurs(job) and job._phase is null
      and coalesce((wake._pass_step(job.id)).outcome, 'none') <> 'failed' then
     root := (select j from wake._flow_jobs n join wake.jobs j on j.id = n.root_id where n.job_id = job.id);
     slot := wake._unfinished_slot(job);

@@ -25,7 +25,8 @@ begin
     known.done_at := lease.started_at;
   end if;
   progress := round(coalesce(live, known.done)::numeric, 4);
-  if job.enabled and job._phase in ('running', 'continued') then
+  if job.enabled and (job._phase = 'continued'
+                      or (job._phase = 'running' and (lease.expires_at > moment or backend is not null))) then
     eta := (select greatest(moment, job._retry_at) + make_interval(secs => least(pace * (1 - progress), 1e9))
             from wake._pace(known, live, moment) pace where pace is not null);
   end if;

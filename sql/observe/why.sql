@@ -141,8 +141,13 @@ $$;
 create or replace function wake._why_finished(job wake.jobs, moment timestamptz, out words text, out advice text)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-  at text := wake._when(coalesce(case when job.status = 'succeeded' then job.last_succeeded_at end, job.updated_at),
-                        job.timezone, moment);
+  ended_at timestamptz := case when job.status = 'succeeded' then job.last_succeeded_at else greatest(
+    (select r.finished_at from wake._latest_runs(job.id, 1) r
+     where r.status not in ('succeeded', 'continued', 'snoozed')),
+    (select max(e.at) from wake.events e
+     where e.job_id = job.id
+       and (e.event in ('gave_up', 'skipped') or (e.event = 'changed' and e.detail = job.status)))) end;
+  at text := wake._when(coalesce(ended_at, job.updated_at), job.timezone, moment);
   last_night text := wake._last_night(job.id, job.timezone, true, moment);
 begin
   if job.status = 'cancelled' and job.after is not null and (wake._pass_step(job.id)).outcome = 'skipped' then

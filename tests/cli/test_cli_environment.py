@@ -42,6 +42,15 @@ def test_a_repeatable_flag_takes_a_list_and_any_other_its_whole_value(parse):
     assert (given["password_command"], given["dsn"]) == ("cat 'a,b' c", None)
 
 
+def test_a_misspelt_variable_gets_a_warning_and_one_of_another_command_does_not(pgwake):
+    pgwake.env |= {"PGWAKE_QUEUES": "mail", "PGWAKE_WEB_TOKEN": "x"}
+
+    result = subprocess.run([PGWAKE, "run", "--once"], env=pgwake.env, capture_output=True, text=True, check=True)
+
+    warnings = [line for line in result.stderr.splitlines() if line.startswith("pgwake: warning")]
+    assert warnings == ["pgwake: warning: PGWAKE_QUEUES is not read. Did you mean PGWAKE_QUEUE?"]
+
+
 def test_a_runner_that_a_shell_job_starts_does_not_take_that_jobs_database(parse):
     assert parse(DATABASE="shop")["databases"] == ("shop",)
     assert parse(DATABASE="shop", RUN_ID="7")["databases"] == ()

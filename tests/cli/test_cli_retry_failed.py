@@ -32,7 +32,8 @@ def test_it_retries_every_failing_job_in_turn_with_a_line_for_each_cause(db, clo
     assert due(db) == [waiting.id]
     assert command("retry", "--failed") == (0, f"{causes}Requeued 3 jobs.\n", "")
     assert due(db) == [waiting.id, *failed]
-    assert command("retry", "--failed") == (0, "Nothing has failed.\n", "")
+    left_out = "Left out 3 jobs whose next attempt is under way, or about to start.\n"
+    assert command("retry", "--failed") == (0, "There is nothing to try again.\n", left_out)
 
 
 def test_the_filters_take_each_jobs_own_error_literally_and_in_any_case(db, command, fail):
@@ -57,7 +58,7 @@ def test_a_job_that_is_already_requeued_is_not_counted(db, clock, command, fail)
 
     assert "Would requeue 1 job." in command("retry", "--failed", "--dry-run")[1]
     assert "Requeued 1 job." in command("retry", "--failed")[1]
-    assert command("retry", "--failed", "--dry-run")[1] == "Nothing has failed.\n"
+    assert command("retry", "--failed", "--dry-run")[1] == "There is nothing to try again.\n"
 
 
 def test_another_roles_jobs_are_refused_and_stop_none_of_ones_own(db, command, fail, member):

@@ -271,3 +271,14 @@ def test_a_load_drops_obsolete_internals_but_nothing_that_a_user_made_or_needs(d
              and (proname ~ 'obsolete|_quote|_under_a_view|installers_own|_anothers') order by 1"""
     ) == ["_anothers", "_under_a_view", "installers_own"]
     assert db.rows("select to_regclass('wake._obsolete_view'), * from mine") == [(None, 1)]
+
+
+def test_a_role_that_may_not_create_the_schema_is_told_the_grant(new_db, role):
+    db, name = new_db(), role()
+    conn = db.connect(name).conn
+    with pytest.raises(Error, match=f"grant create on database .* to {name};") as refusal:
+        migrate(conn)
+
+    db.execute(str(refusal.value).partition("run: ")[2])
+
+    assert migrate(conn)

@@ -10,6 +10,8 @@ from support.pages import Client
 def serve(db, monkeypatch):
     """Makes a client of a page, which by default lets everybody in."""
     monkeypatch.setattr("pgwake.web.visit._VERY_COSTLY", 1000)  # or on a busy machine, a test would see an older result
+    for patience in ("_PANEL_WAIT", "_SLOW"):  # or it would join a panel that the page before it had left loading
+        monkeypatch.setattr(f"pgwake.web.visit.{patience}", 20)
     with contextlib.ExitStack() as cleanup:
 
         def make(dsn=db.dsn, authorize=lambda request: True, **options):

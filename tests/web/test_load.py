@@ -58,6 +58,7 @@ def test_costly_work_rests_and_its_last_result_stands_in_for_the_next():
 
 
 def test_a_slow_panel_loads_by_itself_and_one_that_is_too_slow_is_stopped(db, page, monkeypatch):
+    monkeypatch.setattr(visit, "_PANEL_WAIT", 0.2)
     held = f"select c.* from (select pg_advisory_xact_lock_shared(1) offset 0) held, ({overview._CAUSES}) c"
     monkeypatch.setattr(overview, "_CAUSES", held)
     db.insert()

@@ -1,5 +1,6 @@
 """Flags that can be set in the environment, as PGWAKE_CONCURRENCY sets --concurrency."""
 
+import difflib
 import os
 import shlex
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from pgwake.errors import Error
+from pgwake.errors import Error, printable
 
 # The Python interface reads these two as well, so they are read further down.
 _READ_ELSEWHERE = {"PGWAKE_DSN", "PGWAKE_PING"}
@@ -40,6 +41,13 @@ def _is_from_variable(ctx: click.Context, option: click.Parameter) -> bool:
     return ctx.get_parameter_source(option.name or "") is ParameterSource.ENVIRONMENT
 
 
+def _warn_of_misspellings(known: list[str]) -> None:
+    """Other commands and shell jobs have variables of their own, so only a near miss is worth a word."""
+    for name in sorted(os.environ.keys() - known):
+        if name.startswith("PGWAKE_") and (meant := difflib.get_close_matches(name, known, 1, cutoff=0.9)):
+            click.echo(f"pgwake: warning: {printable(name)} is not read. Did you mean {meant[0]}?", err=True)
+
+
 class EnvironmentCommand(click.Command):
     """A command that also reads each flag from its variable. Its errors name the variables, but not their values."""
 
@@ -58,6 +66,7 @@ class EnvironmentCommand(click.Command):
             raise
 
     def invoke(self, ctx: click.Context) -> Any:
+        _warn_of_misspellings([_variable(option) for option in self.params])
         try:
             return super().invoke(ctx)
         except Error as error:

@@ -17,6 +17,12 @@ where (given.queues is null or f.queue = any(given.queues))
 group by f.job_ids[1], f.error, f.kind, f.queue
 order by count(*) desc, min(j.id)"""
 
+_UNDER_WAY = """
+select count(*) from (select %s::text[], %s::text) given (queues, error), wake.jobs j
+where j.last_error is not null and wake._is_failing(j) and not wake._can_be_retried(j)
+  and (given.queues is null or j.queue = any(given.queues))
+  and (given.error is null or strpos(lower(j.last_error), lower(given.error)) > 0)"""
+
 _STILL_FAILED = """
 select j.id from unnest(%s::bigint[]) listed (id) join wake.jobs j using (id)
 where wake._is_failing(j) and wake._can_be_retried(j) order by j.id"""
@@ -40,7 +46,7 @@ def _show(answer: _query.Row, is_filtered: bool) -> None:
         line = f"{_jobs(cause['jobs'])} of kind {cause['kind']} in queue {cause['queue']}: {cause['error']}"
         _query.show(printable(line))
     if not answer["causes"]:
-        _query.show("No failed job matches." if is_filtered else "Nothing has failed.")
+        _query.show("No failed job matches." if is_filtered else "There is nothing to try again.")
     elif answer["dry_run"]:
         _query.show(f"Would requeue {_jobs(answer['retried'])}. Nothing was changed.")
     else:
@@ -54,6 +60,7 @@ def retry_failed(dsn: str | None, queues: tuple[str, ...], error: str | None, dr
         job_ids = [job_id for cause in causes for job_id in cause["job_ids"]]
         answer: _query.Row = {"retried": len(job_ids), "refused": 0, "refusal": None}
         left = []
+        under_way = _query.rows(conn, _UNDER_WAY, list(queues) or None, error)[0]["count"]
         if not dry_run:
             [answer] = _query.rows(conn, "select * from wake._retry_all(%s::bigint[])", job_ids)
             left = [row["id"] for row in _query.rows(conn, _STILL_FAILED, job_ids)]
@@ -63,6 +70,8 @@ def retry_failed(dsn: str | None, queues: tuple[str, ...], error: str | None, dr
         _query.show_json(answer)
     else:
         _show(answer, is_filtered=bool(queues or error))
+    if under_way:
+        _query.remark(f"Left out {_jobs(under_way)} whose next attempt is under way, or about to start.")
     if answer["refused"]:
         sys.exit(printable(f"pgwake: could not requeue {_jobs(answer['refused'])}. The first was {answer['refusal']}"))
     if left:  # such as a step that failed in an earlier pass than the latest

@@ -62,7 +62,7 @@ def retry(
         answer |= _query.rows(conn, "select wake.why(%s::text)", job)[0]
     if not as_json:
         count = answer["retried"]
-        done = f"Requeued {count} job{'s' * (count > 1)}." if count else "Nothing has failed."
+        done = f"Requeued {count} job{'s' * (count > 1)}." if count else "There is nothing to try again."
         _query.show(f"{done} {printable(answer['why'])}")
     if wait:
         _waiting.wait_and_exit(dsn, answer["job_id"], timeout, answer if as_json else None)

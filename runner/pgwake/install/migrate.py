@@ -8,8 +8,13 @@ import psycopg
 from yoyo import read_migrations
 from yoyo.backends import PostgresqlPsycopgBackend
 
-from pgwake.errors import Error
+from pgwake.errors import Error, printable
 from pgwake.install import schema, steps
+
+_LACKS_CREATE = """
+select pg_catalog.quote_ident(pg_catalog.current_database()) as database, pg_catalog.quote_ident(current_user) as role
+where pg_catalog.to_regnamespace('wake') is null
+  and not pg_catalog.has_database_privilege(pg_catalog.current_database(), 'create')"""
 
 
 class _Backend(PostgresqlPsycopgBackend):  # type: ignore[misc]
@@ -54,6 +59,12 @@ def _take(conn: psycopg.Connection[Any], step: steps.Step) -> None:
         conn.execute(step.sql.encode())
 
 
+def _require_create(conn: psycopg.Connection[Any]) -> None:
+    for database, role in conn.execute(_LACKS_CREATE):
+        grant = printable(f"grant create on database {database} to {role};")
+        raise Error(f"permission denied for database {printable(database)}. Its owner must first run: {grant}")
+
+
 def migrate(conn: psycopg.Connection[Any], *, pg_cron: bool = False) -> list[str]:
     """Apply what is pending and load sql/. Returns the names of the migrations that were applied."""
     with conn.transaction():
@@ -62,6 +73,7 @@ def migrate(conn: psycopg.Connection[Any], *, pg_cron: bool = False) -> list[str
             "set local statement_timeout = 0; set local lock_timeout = 0;"
             "set local idle_in_transaction_session_timeout = '1min'"
         )
+        _require_create(conn)
         for step in steps.before_migrations():
             _take(conn, step)
         schema.refuse_newer(applied_migrations(conn))

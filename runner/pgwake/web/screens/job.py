@@ -27,7 +27,7 @@ select j.id, j.name, j.schedule, wake._in_words(j.schedule) as words, j.timezone
        wake._slot_to_offer(j) as slot_to_retry,
        case when j._flow is not null then coalesce((wake._pass_of(j.id)).slot, j.created_at) end as pass_slot,
        case when wake._is_failing(j) then pg_catalog.md5(j.last_error) end as failure,
-       case when wake._is_open_gate(j) then j._occurrence end as open_for
+       case when wake._is_open_gate(j) and j._retry_at > wake.now() then j._occurrence end as open_for
 from wake.jobs j, wake.job_status s where j.id = %(id)s and s.job_id = %(id)s"""
 
 _ZONE = "select nullif((wake._source_of_slots(%(id)s)).timezone, 'UTC') as zone"
