@@ -88,10 +88,11 @@ async def test_an_idle_runner_holds_one_connection_to_each_database_and_hears_of
 
 
 @in_a_loop
-async def test_the_idle_logins_of_sql_jobs_keep_within_the_concurrency_together(cluster, serving):
+async def test_the_idle_logins_of_sql_jobs_keep_within_the_concurrency_together_if_room_is_short(cluster, serving):
     dbs = [cluster.add(name) for name in "abc"]
-    for db in dbs:
+    for name, db in zip("abc", dbs, strict=True):
         db.insert(command="create table wake.backend as select pg_backend_pid()")
+        cluster.admin.execute(f"alter database {name} connection limit 5")
 
     async with serving(databases=tuple("abc"), concurrency=1) as served:
         await until(lambda: len(served.logged("run")) == 3)

@@ -10,9 +10,11 @@ import pytest
 
 from support.effort import SEED, effort
 from support.fault_run.alerts import Alerts
+from support.fault_run.approvals import Approvals
 from support.fault_run.backfills import Backfills
 from support.fault_run.faults import Faults
 from support.fault_run.long_work import LongWork
+from support.fault_run.migrations import Migrations
 from support.fault_run.runners import Runners
 from support.fault_run.snapshot import OldSnapshot
 from support.fault_run.workload import Workload
@@ -21,7 +23,7 @@ from support.receiver import receiving
 from support.servers import private_server
 from support.sites import site
 
-FAULTS = int(os.environ.get("PGWAKE_FAULTS_COUNT", effort(10, 1_000)))
+FAULTS = int(os.environ.get("PGWAKE_FAULTS_COUNT", effort(11, 1_000)))
 PAUSE = effort(0.3, 0.2)  # between faults, on average
 PATIENCE = effort(60, 300)  # for each kind of work to be done, once the faults are over
 
@@ -32,6 +34,7 @@ MIX = {
     Faults.stop_a_runner: effort(2, 3),
     Faults.crash_the_server: 1,
     Faults.restart_the_server: 1,
+    Faults.deploy: 1,
 }
 
 # The server is seldom up for a minute, so by default it would never vacuum.
@@ -62,7 +65,7 @@ def in_words(counts):
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in Counter(counts).most_common())
 
 
-@pytest.mark.timeout(effort(300, 1800))
+@pytest.mark.timeout(effort(300, 3600))
 def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, command, notes, capsys):
     began = time.monotonic()
     chance = random.Random(SEED)
@@ -73,6 +76,7 @@ def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, co
     work = Workload(ledger, chance, notes)
     backfills = Backfills(ledger, chance)
     long_work = LongWork(db, chance)
+    migrations, approvals = Migrations(db, chance), Approvals(db, chance)
     alerts = Alerts(db, cleanup(receiving()))
     snapshot = OldSnapshot(db)
     runners = cleanup(closing(Runners(command(db.dsn), db)))
@@ -88,6 +92,8 @@ def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, co
         alerts.make_news()
         backfills.ask()
         long_work.add_and_meddle()
+        migrations.add_and_meddle()
+        approvals.add_and_answer()
         fault(faults)
         work.meddle()
         for _ in range(3):
@@ -98,6 +104,8 @@ def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, co
     runners.wait_until_whole()
     backfills.wait_until_done(PATIENCE)
     long_work.wait_until_done(PATIENCE)
+    migrations.wait_until_done(PATIENCE)
+    approvals.wait_until_done(PATIENCE)
     ledger.wait_until_flows_and_keys_rest(PATIENCE)
     ledger.wait_until_paid(PATIENCE)
     alerts.wait_until_told(PATIENCE)
@@ -113,15 +121,16 @@ def test_no_effect_is_doubled_and_no_occurrence_is_lost_under_faults(cleanup, co
             f"SIGTERM handed back {faults.hand_backs():,}. "
             f"Very short jobs: {in_words(work.tiny_jobs())}. "
             f"{len(ledger):,} ledger rows, {len(backfills):,} backfilled slots, {len(alerts):,} alert messages. "
-            f"{len(long_work):,} parts of long work. "
-            f"The runners' logs are in {runners.log}."
+            f"{len(long_work):,} parts of long work, {len(migrations):,} rows in batches, "
+            f"{len(approvals):,} approvals. The runners' logs are in {runners.log}."
         )
-    assert ledger.audit() | work.audit() | backfills.audit() | long_work.audit() | alerts.audit() | faults.audit() == {}
+    audited = (ledger, work, backfills, long_work, migrations, approvals, alerts, faults)
+    assert {fault: rows for part in audited for fault, rows in part.audit().items()} == {}
     assert db.column("select name from wake.jobs where status = 'running'") == []
     assert "running" not in runs
     assert places_in(db, "narrow") == 3
     assert "deadlock" not in (server.data / "server.log").read_text(errors="replace")
 
     assert runs["lost"] > faults.hand_backs() > 0, "the faults hit nothing"
-    assert work.tiny_jobs().get("succeeded")
+    assert work.tiny_jobs().get("succeeded") and len(migrations) and len(approvals)
     assert db.value("select count(*) from ledger where job like 'flow%-join'") >= 3

@@ -49,8 +49,8 @@ _AUDIT = {
     "a step started before a parent had succeeded in the same pass": """
         select r.id, parent from wake.runs r join wake.jobs j on j.id = r.job_id, unnest(j.after) parent
         where not exists (select from wake.runs p
-                          where (p.job_name, p.scheduled_for, p.status) = (parent, r.scheduled_for, 'succeeded')
-                            and p.finished_at <= r.started_at)""",
+                          where (p.job_name, p.status) = (parent, 'succeeded') and p.finished_at <= r.started_at
+                            and (p.scheduled_for = r.scheduled_for or not j.args ? 'flow'))""",
     "two passes overlapped": """
         select * from (select flow, scheduled_for, min(r.id) as first_run,
                               lag(max(r.id)) over (partition by flow order by min(r.id)) as last_run_before

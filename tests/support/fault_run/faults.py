@@ -3,6 +3,7 @@
 import signal
 import time
 
+from pgwake.install.migrate import migrate
 from support.database import eventually
 from support.fault_run.runners import LEASE
 from support.ledger import findings
@@ -73,6 +74,12 @@ class Faults:
 
     def restart_the_server(self):
         self._restart("fast")
+
+    def deploy(self):
+        """Loads all of sql/ again. That holds the runners up for about as long as their leases last."""
+        self._victim()
+        migrate(self._db.conn)
+        self._note_trouble()
 
     def hand_backs(self):
         return self._db.value(f"select count(*) from public.stops join wake.runs r using (runner) where {_HANDED_BACK}")
