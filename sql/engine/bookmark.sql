@@ -49,6 +49,7 @@ language plpgsql as $$
 begin
   return pg_stat_get_xact_tuples_returned('wake.jobs_first_lane'::regclass)
        + pg_stat_get_xact_tuples_returned('wake.jobs_second_lane'::regclass)
+       + pg_stat_get_xact_tuples_returned('wake.jobs_across_queues'::regclass)
        + pg_stat_get_xact_tuples_returned('wake.jobs_running'::regclass)
        - pg_stat_get_xact_tuples_fetched('wake.jobs_running'::regclass);
 end
@@ -240,7 +241,8 @@ begin
 end
 $$;
 
--- A bookmark lasts a second, or fifty times as long as the scan that had to do without one.
+-- A bookmark lasts 500 times as long as the scan that had to do without one, so that under 1% of jobs wait for a walk
+-- (the benchmark "old_snapshot"). That is at least a second, and at most five minutes.
 --
 -- Making one takes the same walk again. If that is short now, the scan only met entries that no snapshot needs, and
 -- PostgreSQL has marked them as dead. Then the next scan will be quicker without a bookmark.
@@ -253,8 +255,9 @@ declare
   present pg_snapshot := pg_current_snapshot();
 begin
   perform wake._update_bookmark(row(
-    moment, moment + greatest(50 * (moment - scan_began), '1 second'), pg_snapshot_xmax(present),
-    array(select pg_snapshot_xip(present)), coalesce(wake._waiting_routes(kinds, queues), '{}'), '{}',
+    moment, moment + least(greatest(500 * (moment - scan_began), '1 second'), '5 minutes'),
+    pg_snapshot_xmax(present), array(select pg_snapshot_xip(present)),
+    coalesce(wake._waiting_routes(kinds, queues), '{}'), '{}',
     array(select _run_id from wake.jobs where status = 'running' or _run_id is not null))::wake._bookmark,
     kinds, queues, moment);
   if not wake._is_long_walk(wake._entries_walked() - walked_before, claimed) then

@@ -45,13 +45,18 @@ create or replace function wake._reserved_places(queue text, kinds text[], most 
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
-  routes wake._route[] := array(
-    select route from unnest(wake._waiting_routes(null, array[queue])) route
-    where route.priority is null and route.kind <> all(kinds) and kinds is not null
+  routes wake._route[];
+begin
+  if (select true from wake._waiting w where w.execute_at is not null
+      order by w.kind desc, w.queue desc, w.execute_at desc limit 1) is null then
+    return 0;  -- as it mostly is, and this is quicker to find out (the benchmark "bursts")
+  end if;
+  routes := array(
+    select route from unnest(wake._waiting_routes(null, array[queue], most => 0)) route
+    where route.kind <> all(kinds) and kinds is not null
       and exists (select from wake.runners r
                   where r.last_scan_at > moment - interval '1 minute' and (route.kind = any(r.kinds)) is not false
                     and (queue = any(r.queues)) is not false and r._only_owner is null));
-begin
   -- With a subquery as its argument, wake._front would be planned anew at each call.
   return (select count(*) from wake._front(routes, moment, moment, null, most));
 end
@@ -60,17 +65,28 @@ $$;
 -- The routes from which a runner may take jobs now, and the queues among them that have a limit.
 -- A queue that has no room has no routes, so its jobs are never read. While the scheduler is paused, there are none.
 -- known lists the routes on which jobs wait, if the caller knows them.
+--
+-- A caller that needs only a few jobs says how many, and by when they must be due. Among many routes, it then gets only
+-- the nearest. If those end before the due jobs do, is_partial says so, and the caller may have to ask for them all.
 create or replace function wake._open_routes(kinds text[], queues text[], moment timestamptz,
-  known wake._route[] default null, out routes wake._route[], out limited text[], out reopens_at timestamptz)
+  known wake._route[] default null, wanted int default null, due_by timestamptz default null,
+  out routes wake._route[], out limited text[], out reopens_at timestamptz, out is_partial boolean)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
   is_paused boolean;
   any_queue boolean;
+  many constant int := case when wanted is not null and queues is null and known is null then 16 end;
   limits record;
 begin
   select (select paused from wake.settings where _only_row), (select true from wake.queues order by name limit 1)
   into is_paused, any_queue;
-  routes := case when is_paused is not true then coalesce(known, wake._waiting_routes(kinds, queues)) end;
+  routes := case when is_paused is not true then coalesce(known, wake._waiting_routes(kinds, queues, many)) end;
+  if cardinality(routes) >= many then
+    select array_agg(route), bool_or((route).until is not null) into routes, is_partial
+    from (select route from unnest(routes) route where route.priority is null
+          union all
+          select unnest(wake._nearest_routes(kinds, due_by, 2 * wanted + many))) nearest (route);
+  end if;
   if any_queue is null or routes is null then
     return;
   end if;

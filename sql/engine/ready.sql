@@ -62,11 +62,6 @@ language sql immutable
 return kind <> 'wake.alert' and coalesce(kind = any(kinds), kind <> 'wake.gate')
    and (queues is null or queue = any(queues));
 
--- Where a walk backwards through the lanes goes on. No queue comes before '', so that skips a kind that is not wanted.
-create or replace function wake._skip_from(kinds text[], kind text, queue text) returns text
-language sql immutable
-return case when wake._is_for_scan_of(kinds, null, kind, queue) then queue else '' end;
-
 -- The jobs that stand in the lanes. The condition is that of the two lane indexes.
 -- A few of them may not start although their time has come. They are held by their last pass, or by a job with their
 -- key, or they are steps that have not been linked yet.
@@ -108,75 +103,6 @@ return kind = route.kind and queue = route.queue
    and (since, id) >= (coalesce(route.since, '-infinity'),
                        coalesce(route.since_id, case lane when 1 then -wake._highest_id() - 1
                                                          else wake._highest_id() end));
-
--- A route is a stretch of a lane index: a kind, a queue and a priority. The first lane has the priority NULL.
--- A route may be narrowed to one job, with only_id, and until then says how far to read. A bookmark gives it a position
--- to read from, with since and since_id.
---
--- This lists the routes on which jobs of these kinds and queues wait.
--- It skips from route to route in each index, backwards, because claimed jobs leave dead entries at the front.
-create or replace function wake._waiting_routes(kinds text[], queues text[]) returns wake._route[]
-language plpgsql stable set search_path = pg_catalog, pg_temp as $$
-#variable_conflict use_column
-begin
-  if kinds is not null and queues is not null then
-    -- There may be thousands of other queues, so go straight to these.
-    return nullif(array(
-      with recursive routes (kind, queue, priority) as (
-        select distinct kind, queue, 2147483648 from unnest(kinds) kind, unnest(queues) queue where kind <> 'wake.alert'
-        union all
-        select r.kind, r.queue, next.priority::bigint from routes r,
-        lateral (select w.priority from wake._waiting w
-                 where w.kind = r.kind and w.queue = r.queue and w.priority < r.priority
-                 order by w.priority desc, w.due_at desc limit 1) next)
-      select row(kind, queue, nullif(priority, 2147483648), null, null, null, null)::wake._route from routes r
-      where priority < 2147483648
-         or (select true from wake._waiting w where w.kind = r.kind and w.queue = r.queue and w.execute_at is not null
-             order by w.execute_at desc limit 1)), '{}');
-  end if;
-
-  return nullif(array(
-    with recursive first_lane as (
-      (select w.kind, w.queue from wake._waiting w where w.execute_at is not null
-       order by w.kind desc, w.queue desc, w.execute_at desc limit 1)
-      union all
-      select next.* from first_lane r,
-      lateral (select w.kind, w.queue from wake._waiting w
-               where w.execute_at is not null and (w.kind, w.queue) < (r.kind, wake._skip_from(kinds, r.kind, r.queue))
-               order by w.kind desc, w.queue desc, w.execute_at desc limit 1) next),
-    second_lane as (
-      (select w.kind, w.queue, w.priority from wake._waiting w
-       order by w.kind desc, w.queue desc, w.priority desc, w.due_at desc limit 1)
-      union all
-      select next.* from second_lane r,
-      lateral (select w.kind, w.queue, w.priority from wake._waiting w
-               where (w.kind, w.queue, w.priority) < (r.kind, wake._skip_from(kinds, r.kind, r.queue), r.priority)
-               order by w.kind desc, w.queue desc, w.priority desc, w.due_at desc limit 1) next)
-    select row(kind, queue, priority, null, null, null, null)::wake._route
-    from (select kind, queue, null::int from first_lane union all select * from second_lane) r (kind, queue, priority)
-    where wake._is_for_scan_of(kinds, queues, kind, queue)), '{}');
-end
-$$;
-
--- The routes that lead to one job alone. While it waits for its children, they lead to the first 100 of those instead.
-create or replace function wake._routes_to(job_id bigint, kinds text[]) returns wake._route[]
-language plpgsql stable set search_path = pg_catalog, pg_temp as $$
-declare
-  job wake.jobs := (select j from wake.jobs j where j.id = job_id);
-  run_id bigint := (wake._progress_of(job)).spawned_in;
-begin
-  return array(
-    select row(job.kind, job.queue, lane.priority, job.id, lane.since, lane.since, job.id)::wake._route
-    from (values (null, job.execute_at), (job.priority, wake._due_at(job))) lane (priority, since)
-    where lane.since is not null and job.status = 'pending'
-      and wake._is_for_scan_of(kinds, null, job.kind, job.queue)
-    union all
-    select route from (select s.job_id from wake._pass_steps s
-                       where s.parent_id = job.id and s.spawned_in = run_id and s.outcome is null
-                         and job._phase = 'spawned' order by s.outcome, s.job_id limit 100) child,
-                      unnest(wake._routes_to(child.job_id, kinds)) route);
-end
-$$;
 
 -- Whether a sweep that began at due_by still takes continuations and children. One with no limits of its own does so
 -- for five minutes.
@@ -220,7 +146,7 @@ begin atomic
   lateral (
     select w.rank, w.since, w.id, w.address, w.version from wake._lanes w
     where wake._is_on(route, w.lane, w.kind, w.queue, w.priority, w.since, w.id)
-      and w.since <= least(greatest(moment, due_by), route.until) and (w.id = route.only_id) is not false
+      and w.since <= least(greatest(moment, due_by), route.until)
       and case w.lane
             when 1 then w.since <= due_by or w.is_recovery
                         or (w.created_at <= due_by and (w.last_executed_at >= due_by) is not true)
@@ -229,7 +155,8 @@ begin atomic
                       or (w.follows_on and wake._belongs_to_sweep(w.id, moment, due_by, has_limits))) end
       and (only_owner is null or (w.owner = only_owner and w.runs_in_server))
       and (w.aside_until > moment) is not true and not w.is_held
-    order by w.since, w.id limit depth) job;
+    order by w.since, w.id limit depth) job
+  where route.until is null or (job.since, job.id) <= (route.until, route.until_id);
 end;
 
 -- The jobs that are ready on these routes, in the order in which they start. A depth of NULL lists them all.

@@ -132,16 +132,26 @@ begin
 
   -- One round is enough, unless a job moves on without a run, finds its queue full, is refused, or is set aside.
   lanes := wake._open_routes(kinds, queues, moment,
-                             case when only_job is null then mark.routes else wake._routes_to(only_job, kinds) end);
+                             case when only_job is null then mark.routes else wake._routes_to(only_job, kinds) end,
+                             wanted, moment);
   routes := lanes.routes;
   for round in 1..100 loop
-    exit when wanted = 0 or without_a_run >= 1000 or coalesce(cardinality(routes), 0) = 0;
+    exit when wanted = 0 or without_a_run >= 1000;
+    if coalesce(cardinality(routes), 0) = 0 then
+      exit when lanes.is_partial is not true;
+      lanes := wake._open_routes(kinds, queues, moment);
+      routes := lanes.routes;
+      continue;
+    end if;
     batch := least(batch, wanted);
     claimed := 0;
     job_ids := null;
     begin
       picked := wake._lock_ready_jobs(routes, batch, moment, least(moment, due_by), only_owner, has_limits);
-      exit when picked.job_ids is null;
+      if picked.job_ids is null then
+        routes := null;
+        continue;
+      end if;
       job_ids := picked.job_ids;
       addresses := picked.addresses;
       if lanes.limited is not null then
@@ -149,7 +159,7 @@ begin
         job_ids := fitting.job_ids;
         addresses := array(select (select ctid from wake.jobs j where j.id = fit.id) from unnest(job_ids) fit (id));
         routes := array(select route from unnest(routes) route
-                        where (route.queue = any(fitting.exhausted)) is not true or route.only_id is not null);
+                        where (route.queue = any(fitting.exhausted)) is not true or route.since_id = route.until_id);
         continue when job_ids = '{}';
       end if;
       select coalesce(highest_run_id, ids.highest), wake._run_ids_are_safe(ids.highest, ids.has_not_crashed),
@@ -221,7 +231,9 @@ begin
     end if;
     wanted := wanted - claimed;
     without_a_run := without_a_run + cardinality(job_ids) - claimed;
-    exit when claimed = cardinality(picked.job_ids) and claimed < batch;
+    if claimed = cardinality(picked.job_ids) and claimed < batch then
+      routes := null;
+    end if;
     batch := 2 * batch;
   end loop;
   if refused is not null then

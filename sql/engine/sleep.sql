@@ -7,11 +7,20 @@ declare
   moment timestamptz := wake.now();
   horizon timestamptz := moment + longest;
   mark wake._bookmark := wake._open_bookmark(kinds, queues, moment);
-  lanes record := wake._open_routes(kinds, queues, moment, mark.routes);
-  routes wake._route[] := lanes.routes || wake._gate_routes();
+  wanted int;
+  lanes record;
+  routes wake._route[];
   for_runs timestamptz;
   soonest timestamptz;
 begin
+  -- The nearest routes may leave out a less urgent job that is due sooner. So look again, and at last on all routes.
+  foreach wanted in array '{1,100,NULL}'::int[] loop
+    lanes := wake._open_routes(kinds, queues, moment, mark.routes, wanted, horizon - interval '1 microsecond');
+    routes := lanes.routes || wake._gate_routes();
+    select least(horizon, lanes.reopens_at, min(since)) into horizon from wake._front(routes, moment, horizon, null, 1);
+    exit when lanes.is_partial is not true or horizon <= moment;
+  end loop;
+
   if mark.made_at is null then
     select least(
       (select moment from wake._unsettled where (aside_until > moment) is not true limit 1),
@@ -30,8 +39,7 @@ begin
   end if;
 
   select least(
-    horizon, for_runs, lanes.reopens_at,
-    (select min(since) from wake._front(routes, moment, horizon, null, 1)),
+    horizon, for_runs,
     (select moment from wake._jobs_to_advance where (aside_until > moment) is not true order by job_id limit 1),
     (select moment from wake._unscheduled where (aside_until > moment) is not true order by created_at, id limit 1),
     (select look_at from wake._to_look_at where (aside_until > moment) is not true order by look_at limit 1),
