@@ -3,13 +3,11 @@
 
 -- Groups enabled jobs by schedule, route and owner. Defaults become NULL while grouping, which is faster.
 -- A job's wait counts from its last change, since it may have been running or paused when it came due.
-create or replace function wake._job_groups(only_job bigint, moment timestamptz) returns setof wake._job_group
-language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan
-set random_page_cost = 1 set jit = off as $$
-declare
-  any_worker boolean := wake._any_worker(moment);
-begin
-  return query
+create or replace function wake._job_groups_of(all_jobs boolean, only_job bigint, any_worker boolean,
+  moment timestamptz)
+returns setof wake._job_group
+language sql stable
+begin atomic
   select g.schedule, coalesce(g.timezone, 'UTC'), coalesce(g.kind, 'sql'), coalesce(g.queue, 'default'), g.owner,
          g.in_server, g.any_odd or g.state = 3, g.jobs * (g.state = 1)::int, g.due * (g.state = 1)::int,
          g.first_start, g.waiting_since, g.last_write
@@ -29,9 +27,24 @@ begin
              filter (where least(wake._next_start(j), j.next_due_at) <= moment) as waiting_since,
            max(greatest(j.updated_at, j.last_executed_at)) as last_write
     from wake.jobs j
-    where j.enabled and (only_job is null or j.id = only_job) and (wake._is_in_play(j) or wake._is_odd_if_finished(j))
+    where j.enabled and (all_jobs or j.id = only_job) and (wake._is_in_play(j) or wake._is_odd_if_finished(j))
       and (j.schedule is not null or j.execute_at is not null or j.status not in ('succeeded', 'cancelled'))
     group by 1, 2, 3, 4, 5, 6, 7) g;
+end;
+
+-- One job has a statement of its own, as in wake._own_findings.
+create or replace function wake._job_groups(only_job bigint, moment timestamptz) returns setof wake._job_group
+language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan
+set random_page_cost = 1 set jit = off as $$
+declare
+  any_worker boolean := wake._any_worker(moment);
+begin
+  if only_job is null then
+    return query select * from wake._job_groups_of(true, null, any_worker, moment);
+  else
+    perform set_config('plan_cache_mode', 'force_generic_plan', true);
+    return query select * from wake._job_groups_of(false, only_job, any_worker, moment);
+  end if;
 end
 $$;
 

@@ -55,8 +55,11 @@ return (job.execute_at <= wake.now()) is not true and coalesce(job._phase, 'retr
 
 -- Whether to tell apart the jobs that wake.work could run. That matters only while somebody calls it.
 create or replace function wake._any_worker(moment timestamptz) returns boolean
-language sql stable
-return exists (select from wake._live_runners(moment) r where r.only_owner is not null);
+language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan as $$
+begin
+  return exists (select from wake._live_runners(moment) r where r.only_owner is not null);
+end
+$$;
 
 -- Whether a pending job deserves a closer look.
 create or replace function wake._is_odd_if_pending(job wake.jobs, moment timestamptz) returns boolean
@@ -81,7 +84,8 @@ $$;
 
 -- Problems that show in a job's own row, its run or its events. Any scan adopts and recovers, whatever it serves.
 -- odd_ids is NULL if no row is odd and none is a step.
-create or replace function wake._own_findings(odd_ids bigint[], only_job bigint, moment timestamptz)
+create or replace function wake._own_findings_of(all_jobs boolean, only_job bigint, odd_ids bigint[],
+  moment timestamptz)
 returns table (problem text, job_id bigint)
 language sql stable
 begin atomic
@@ -106,23 +110,23 @@ begin atomic
   where j.id = any(odd_ids) and verdict.holds
   union all
   select 'cannot_run', j.id from wake._aside a join wake.jobs j on j.id = a.job_id
-  where (j.enabled or j.status = 'running') and wake._is_linked(j) and (only_job is null or j.id = only_job)
+  where (j.enabled or j.status = 'running') and wake._is_linked(j) and (all_jobs or j.id = only_job)
   union all
   select 'unscheduled', id from wake._with_overlooked_slots(odd_ids, moment) id where odd_ids is not null
   union all
   select 'broken_flow', b.job_id from wake._broken_steps(only_job) b where odd_ids is not null
   union all
   select 'blocked', b.job_id from wake._behind_disabled() b
-  where odd_ids is not null and (only_job is null or b.job_id = only_job)
+  where odd_ids is not null and (all_jobs or b.job_id = only_job)
   union all
-  select 'blocked', b.job_id from wake._behind_paused_keys() b where only_job is null or b.job_id = only_job
+  select 'blocked', b.job_id from wake._behind_paused_keys() b where all_jobs or b.job_id = only_job
   union all
   select 'cannot_run', j.id from wake.jobs j
   where j.kind = 'wake.alert' and j.enabled and j.status = 'pending' and j._run_id is null
-    and (only_job is null or j.id = only_job) and (wake._alert_obstacle(j, moment)).detail is not null
+    and (all_jobs or j.id = only_job) and (wake._alert_obstacle(j, moment)).detail is not null
   union all
   select 'alert_paused', a.alert_id from wake._alerts a
-  where (only_job is null or a.alert_id = only_job)
+  where (all_jobs or a.alert_id = only_job)
     and (select not j.enabled and j.kind = 'wake.alert' from wake.jobs j where j.id = a.alert_id)
   union all
   -- wake.work renews no lease. It locks the lease's row instead, which keeps recovery away.
@@ -132,7 +136,7 @@ begin atomic
   left join wake._leases l on l.run_id = j._run_id and l.job_id = j.id,
   lateral (select case when l.expires_at > moment then false else wake._holder(l.xmax) is null end
            offset 0) run (abandoned)
-  where (j.status = 'running' or j._run_id is not null) and (only_job is null or j.id = only_job)
+  where (j.status = 'running' or j._run_id is not null) and (all_jobs or j.id = only_job)
     and case when run.abandoned then
                (coalesce(l.expires_at, (select h.finished_at from wake.history h where h.id = j._run_id), j.updated_at)
                 between (select expected_since from scans) and moment) is not true
@@ -146,8 +150,23 @@ begin atomic
   from wake.jobs j join wake.events e on e.job_id = j.id
   where e.event = 'skipped' and j.enabled and j.status = 'pending' and j.misfire = 'skip' and j.after is null
     and wake._is_in_play(j) and e._missed is not null
-    and (only_job is null or j.id = only_job) and (e.at - interval '1 second' <= j.last_executed_at) is not true
+    and (all_jobs or j.id = only_job) and (e.at - interval '1 second' <= j.last_executed_at) is not true
   group by j.id
   having count(*) > 1 or coalesce(j.last_executed_at, j.created_at)
                            < moment - (select wake._elapsed(retention) from wake.settings);
 end;
+
+-- Planning that takes far longer than running it for one job. So one job has a statement of its own, whose plan is kept
+-- (the benchmark "why"). The function's own SET takes the setting back.
+create or replace function wake._own_findings(odd_ids bigint[], only_job bigint, moment timestamptz)
+returns table (problem text, job_id bigint)
+language plpgsql stable set search_path = pg_catalog, pg_temp set plan_cache_mode = force_custom_plan as $$
+begin
+  if only_job is null then
+    return query select * from wake._own_findings_of(true, null, odd_ids, moment);
+  else
+    perform set_config('plan_cache_mode', 'force_generic_plan', true);
+    return query select * from wake._own_findings_of(false, only_job, odd_ids, moment);
+  end if;
+end
+$$;

@@ -44,20 +44,23 @@ $$;
 
 -- A sentence on a job's family, or on what it has kept for later. It starts with a space.
 create or replace function wake._why_long(job wake.jobs, moment timestamptz) returns text
-language sql stable
-return concat(
-  case when job._phase <> 'in_pass' then null
-       when exists (select from wake._signals s where s.job_id = job.id)
-         then ' It has had its signal, and takes that when it opens.'
-       when exists (select from wake._progress p
-                    where p.job_id = job.id and p.slot = wake._kept_slot(job) and p.checkpoint is not null)
-         then case when not wake._is_batch_job(job) then ' Trying it again goes on from its checkpoint.'
-                   else concat(case when wake._is_finished(job.status)
-                                    then ' It ' || wake._walk_in_words(job, moment) || '.' end,
-                               ' A requeue goes on from there.') end end,
-  case when wake._is_batch_job(job) then wake._why_lag_is_unseen(job) end,
-  (select format(' It is a child of job %s.', wake._label_of(s.parent_id)) from wake._pass_steps s
-   where s.job_id = job.id and s.pass_id = 0 and s.parent_id is not null));
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return concat(
+    case when job._phase <> 'in_pass' then null
+         when exists (select from wake._signals s where s.job_id = job.id)
+           then ' It has had its signal, and takes that when it opens.'
+         when exists (select from wake._progress p
+                      where p.job_id = job.id and p.slot = wake._kept_slot(job) and p.checkpoint is not null)
+           then case when not wake._is_batch_job(job) then ' Trying it again goes on from its checkpoint.'
+                     else concat(case when wake._is_finished(job.status)
+                                      then ' It ' || wake._walk_in_words(job, moment) || '.' end,
+                                 ' A requeue goes on from there.') end end,
+    case when wake._is_batch_job(job) then wake._why_lag_is_unseen(job) end,
+    (select format(' It is a child of job %s.', wake._label_of(s.parent_id)) from wake._pass_steps s
+     where s.job_id = job.id and s.pass_id = 0 and s.parent_id is not null));
+end
+$$;
 
 -- A child that a parent waits for in vain, since it is disabled.
 create or replace function wake._disabled_child(job wake.jobs) returns bigint

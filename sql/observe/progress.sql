@@ -68,9 +68,12 @@ end
 $$;
 
 create or replace function wake._index_build_in_words(job wake.jobs) returns text
-language sql stable
-return (select format('builds an index, and is %s%% through the phase %s', floor(100 * progress), wake._quote(phase))
-        from wake._index_build(job) where job._run_id is not null and phase is not null);
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return (select format('builds an index, and is %s%% through the phase %s', floor(100 * progress), wake._quote(phase))
+          from wake._index_build(job) where job._run_id is not null and phase is not null);
+end
+$$;
 
 create or replace function wake._own_headway_in_words(job wake.jobs, moment timestamptz) returns text
 language sql stable

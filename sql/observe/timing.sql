@@ -133,11 +133,14 @@ $$;
 
 -- A sentence that starts with a space, while a backfill is under way and until the job's next other run.
 create or replace function wake._why_backfilling(job wake.jobs, moment timestamptz) returns text
-language sql stable
-return (select case when p.is_under_way
-                    then format(' Its backfill has ended %s of %s slots%s, and is at the one for %s.', p.ended, p.total,
-                                ', ' || nullif(p.failed, 0) || ' of them without success',
-                                wake._when(p.next_slot, job.timezone, moment))
-                    else format(' Its backfill is over: %s of %s slots succeeded.', p.ended - p.failed, p.total) end
-        from wake._backfill_progress(job.id) p
-        where p.total is not null and (job._cause = 'backfill' or job._backfill_left > 0));
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+  return (select case when p.is_under_way
+                      then format(' Its backfill has ended %s of %s slots%s, and is at the one for %s.', p.ended, p.total,
+                                  ', ' || nullif(p.failed, 0) || ' of them without success',
+                                  wake._when(p.next_slot, job.timezone, moment))
+                      else format(' Its backfill is over: %s of %s slots succeeded.', p.ended - p.failed, p.total) end
+          from wake._backfill_progress(job.id) p
+          where p.total is not null and (job._cause = 'backfill' or job._backfill_left > 0));
+end
+$$;

@@ -2,14 +2,17 @@
 
 -- How far apart two times are, in the largest unit that fits twice.
 create or replace function wake._span(one timestamptz, other timestamptz) returns text
-language sql stable set search_path = pg_catalog, pg_temp as $$
-  select case when seconds is null or seconds = 'infinity' or seconds = 'nan' then 'an unknown time'
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+  seconds constant float8 := abs(date_part('epoch', one) - date_part('epoch', other));
+begin
+  return case when seconds is null or seconds = 'infinity' or seconds = 'nan' then 'an unknown time'
               when round(seconds) = 1 then '1 second'
               when seconds < 120 then round(seconds) || ' seconds'
               when seconds < 7200 then round(seconds / 60) || ' minutes'
               when seconds < 172800 then round(seconds / 3600) || ' hours'
-              else round(seconds / 86400) || ' days' end
-  from abs(date_part('epoch', one) - date_part('epoch', other)) seconds
+              else round(seconds / 86400) || ' days' end;
+end
 $$;
 
 -- A time on the job's own wall clock, and how far off it is.

@@ -36,6 +36,7 @@ PARTS = {
         races.idle,
         databases.many_databases,
         scale.scale,
+        lookups.why,
         lookups.lookups,
         flows.step_latency,
         flows.large_flows,

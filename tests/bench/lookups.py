@@ -1,4 +1,6 @@
-"""What the two everyday questions cost after 500,000 one-offs have finished, beside their cost after 5,000."""
+"""What the everyday questions cost after 500,000 one-offs have finished, beside their cost after 5,000."""
+
+import statistics
 
 from bench.harness import timed
 from bench.scale import compare
@@ -6,6 +8,18 @@ from support.bulk import add_finished_one_offs, add_history, add_jobs
 
 SIZES = (5_000, 500_000)
 RUNS = "select * from wake.runs where job_name = 'job5' order by id desc limit 10"
+
+
+def why(bench):
+    def measure():
+        with bench.database() as db:
+            add_jobs(db, 100)
+            add_history(db)
+            db.execute("vacuum analyze")
+            db.scan()
+            return 1000 * statistics.median(timed(lambda: db.rows("select wake.why('job50')")) for _ in range(200))
+
+    bench.race("wake.why of one job among 100 (p50 of 200)", "ms", {"pgwake": measure})
 
 
 def lookups(bench):

@@ -26,6 +26,8 @@ def fill(request, db, clock):
         db.insert(max_retries=0)
         db.heartbeat(*db.sweep(error=error))
         db.execute("select wake.next_scan_in()")
+    db.execute("select wake.schedule('early', '@yearly', 'select 1')")
+    db.execute("select wake.why('early'); select wake.unschedule('early')")
 
     def fill(**columns):
         add_jobs(db, MANY, **columns)
@@ -46,6 +48,19 @@ def test_an_idle_scan_reads_neither_the_jobs_of_the_future_nor_those_due_for_oth
     assert blocks(db, "select * from wake.scan('test', 10, '{sql}', '{default}')") < 50
     assert blocks(db, "select * from wake.scan('test', 10, '{absent}')") < 50
     assert blocks(db, "select wake.next_scan_in()") < 60
+
+
+def test_why_reads_no_other_job_and_is_not_planned_again(db, fill):
+    fill()
+    assert blocks(db, "select wake.why('job20000')") < 80
+
+    notices = []
+    db.conn.add_notice_handler(lambda notice: notices.append(notice.message_detail or ""))
+    for _ in range(6):  # PostgreSQL keeps a plan from a statement's sixth call on
+        db.execute("select wake.why('job20000')")
+    db.execute("set debug_print_plan = on; set client_min_messages = log; select wake.why('job20000')")
+    jobs = db.value("select 'wake.jobs'::regclass::oid")
+    assert notices and not any(f":relid {jobs} " in plan for plan in notices)
 
 
 def test_looking_for_new_owners_reads_only_the_jobs_that_are_new(db, fill):
