@@ -125,6 +125,12 @@ begin
     perform wake._refuse_early_start(step, 'it has not been decided in the pass that is under way');
   elsif pass.is_cancelled and root._phase is not null then
     perform wake._refuse_early_start(step, 'its pass was cancelled, and has yet to end');
+  elsif pass.is_overtaken then
+    raise exception 'step % cannot resume the pass for %, since another pass has run after it', wake._label(step),
+      wake._utc(pass.slot)
+      using errcode = 'object_not_in_prerequisite_state',
+            hint = format('It would find that pass''s data. To run a failed pass again from its root: '
+                          'select wake.retry(%s); For any other slot, use wake.backfill.', root.id);
   elsif node.job_id is null then
     insert into wake._pass_steps (job_id, pass_id, state, outcome) values (step.id, pass.id, 'ended', 'skipped');
     insert into wake._pass_links (step_id, parent_id, pass_id, outcome, has_failure)

@@ -5,6 +5,7 @@
 --
 --   _passes       a pass of a recurring flow, and its scheduled_for. Only a flow's latest is kept, and beside it one of
 --                 a backfill while that is under way. All one-offs are in pass 0, which follows their definition
+--     is_overtaken      another pass has begun since. It cannot be resumed, as its steps would find the other's data
 --   _pass_links   the links that the pass began with. A link's outcome is NULL until its parent has ended
 --   _pass_steps   where each job stands in the pass:
 --     state             waiting for its parents; started, from when it is due until its occurrence is over; or ended
@@ -61,6 +62,7 @@ begin
     select p.id from wake._passes p
     where p.root_id = root.id
       and (not is_out_of_turn or p.slot = root._occurrence or (p.id = node.pass_id and node.state <> 'ended'))));
+  update wake._passes p set is_overtaken = true where p.root_id = root.id and not p.is_overtaken;
   job_ids := array(select job_id from wake._flow_jobs where root_id = root.id union select root.id);
   delete from wake._signals s where s.job_id = any(job_ids) and s.job_id <> root.id;
   insert into wake._passes values (root._run_id, root.id, root._occurrence, is_out_of_turn);

@@ -44,8 +44,8 @@ begin
     elsif not wake._is_member(current_user, owner) then
       raise exception 'permission denied for a job owned by %', to_json(owner)
         using errcode = 'insufficient_privilege',
-              hint = 'Only a role that may SET ROLE to a job''s owner may write it. To allow that, '
-                     || wake._how_to_grant(current_user, owner);
+              hint = 'Connect as that role. Only a role that may SET ROLE to a job''s owner may write it. To allow '
+                     'that, and all else that the owner may do, ' || wake._how_to_grant(current_user, owner);
     end if;
   end loop;
   return coalesce(new, old);

@@ -84,11 +84,15 @@ $$;
 comment on function wake.requeue(text, text, jsonb) is
   'Runs a job now, ahead of all ordinary work, as it is or with a new command or args. It keeps a failed slot.';
 
--- Whether nothing is left to try in a root's latest pass, while another of its backfill has failed.
+-- Whether a root has a failed pass that must start afresh: its latest, if that was overtaken, or else one of its
+-- backfill once nothing is left to try in the latest.
 create or replace function wake._has_earlier_failed_pass(job wake.jobs) returns boolean
 language sql stable
 return wake._is_root(job) and job._phase is null and job.execute_at is null
-   and wake._unfinished_slot(job) <> (wake._pass_of(job.id)).slot;
+   and (select unfinished.slot <> pass.slot
+               or (unfinished.slot = pass.slot and pass.is_overtaken
+                   and exists (select from wake._pass_steps s where s.pass_id = pass.id and s.outcome = 'failed'))
+        from wake._unfinished_slot(job) unfinished (slot), wake._pass_of(job.id) pass);
 
 -- The jobs that wake.retry concerns: the job itself, or the failed ones in its flow's pass, parents first.
 create or replace function wake._failed_with(job_id bigint) returns bigint[]
@@ -98,7 +102,8 @@ begin
     select j.id from wake._flow_members(job_id) member (id)
     cross join lateral (select * from wake.jobs where id = member.id offset 0) j
     cross join lateral wake._pass_step(j.id) node
-    where j.after is null or node.outcome = 'failed' or j._phase = 'retrying'
+    where j.after is null or j._phase = 'retrying'
+       or (node.outcome = 'failed' and (wake._pass_of(j.id)).is_overtaken is not true)
     order by (select n.depth from wake._flow_jobs n where n.job_id = j.id), j.id);
 end
 $$;

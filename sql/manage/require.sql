@@ -100,6 +100,8 @@ begin
       using errcode = 'object_not_in_prerequisite_state',
             hint = format(case when wake._is_finished(required.status)
                                then 'Run this again once it is done. To go on with it: pgwake requeue %s --wait'
+                               when not required.enabled
+                               then 'Run this again once it is done. To go on with it: pgwake resume %s'
                                else 'Commit the job, and run this again once it is done. To wait for that: '
                                     'pgwake wait %s' end, job_id);
   end if;

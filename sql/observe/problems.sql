@@ -87,6 +87,7 @@ declare
   dismiss constant text := format('select wake.dismiss(%s);', job.id);
   root wake.jobs;
   slot timestamptz;
+  pass wake._passes;
   call text := format('select wake.retry(%s);', job.id);
 begin
   if job._phase not in ('retrying', 'in_pass') or job.execute_at <= wake.now() then
@@ -95,8 +96,11 @@ begin
      and coalesce((wake._pass_step(job.id)).outcome, 'none') <> 'failed' then
     root := (select j from wake._flow_jobs n join wake.jobs j on j.id = n.root_id where n.job_id = job.id);
     slot := wake._unfinished_slot(job);
-    if job.run_when <> 'failed' and slot <> (wake._pass_of(job.id)).slot and root.schedule <> '@manual' then
+    pass := wake._pass_of(job.id);
+    if job.run_when <> 'failed' and (slot <> pass.slot or pass.is_overtaken) and root.schedule <> '@manual' then
       call := format('select wake.backfill(%s, %L, %L);', root.id, wake._utc(slot), wake._utc(slot + '1 second'));
+    elsif pass.is_overtaken then
+      return dismiss;
     else
       call := format('select wake.requeue(%s);', job.id);
     end if;
@@ -167,7 +171,11 @@ begin
   elsif problem = 'failing' then
     detail := concat((select format('it delivers the messages of alert %s, and ', wake._label_of(a.alert_id))
                       from wake._alerts a where job.id in (a.delivery_id, a.test_id) limit 1),
-                     case when (select r.status from wake._latest_runs(job.id, 1) r) in ('succeeded', 'continued')
+                     case when wake._unfinished_slot(job) <> (select scheduled_for from wake._latest_runs(job.id, 1))
+                               and job._phase is null
+                          then format('it gave up the slot at %s with ', wake._when(
+                                 wake._unfinished_slot(job), (wake._source_of_slots(job.id)).timezone, moment))
+                          when (select r.status from wake._latest_runs(job.id, 1) r) in ('succeeded', 'continued')
                           then 'it gave up with ' else 'its last run failed with ' end,
                      wake._first_line(job.last_error));
     hint := wake._how_to_try_again(job);

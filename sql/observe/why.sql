@@ -261,7 +261,9 @@ begin
   problem := problems[1];
   trouble := coalesce(worst.headline, case when failed_steps is not null then 'has a flow in trouble' end)
     || concat('.', ' ' || wake._capitalised(worst.detail) || '.',
-              ' In its latest pass, ' || failed_steps || ' did not succeed.');
+              case when (wake._pass_of(j.id)).is_overtaken
+                   then ' In its pass for ' || wake._when((wake._pass_of(j.id)).slot, j.timezone, moment)
+                   else ' In its latest pass' end || ', ' || failed_steps || ' did not succeed.');
   fix := worst.hint;
   advice := case when j._phase = 'spawned' then format('To see its children: select * from wake.children(%s);', j.id)
                  when wake._is_open_gate(j) and j._retry_at > moment

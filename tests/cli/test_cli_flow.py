@@ -8,7 +8,7 @@ from psycopg.errors import InvalidParameterValue, UniqueViolation
 from pgwake.database import connection
 from pgwake.install.migrate import migrate
 from support.bulk import add_chain, add_fan_in
-from support.flows import drain, step
+from support.flows import drain, overtake_a_failed_pass, step
 from support.importing import run_import
 
 
@@ -37,6 +37,12 @@ def test_flow_draws_each_step_once_and_escapes_names(db, command, etl):
     assert (len(jobs), jobs[3]["after"], jobs[3]["state"]) == (5, ["orders", "users"], "waiting")
     assert command("flow", "typo")[0] == 1
     assert "is in no flow" in command("flow", str(db.insert().id))[2]
+
+
+def test_flow_names_the_slot_of_a_pass_that_others_have_run_after(db, clock, command, role):
+    overtake_a_failed_pass(db)
+
+    assert "the pass for 2027-01-01 00:00:00 UTC" in command("flow", "load", "--dsn", db.dsn_for(role("read")))[2]
 
 
 def test_a_big_fan_in_shows_its_failures_and_a_deep_chain_stays_narrow(db, clock, command):

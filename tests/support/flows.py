@@ -34,3 +34,11 @@ def problems(db):
 
 def why(db, job):
     return db.value("select wake.why(%s)", job)
+
+
+def overtake_a_failed_pass(db):
+    """The step "load" of the flow "daily" fails for 1 January, in a backfill that goes on with the 2nd."""
+    db.insert(name="daily", schedule="@daily")
+    step(db, "load", "daily")
+    db.execute("select wake.backfill('daily', '2027-01-01Z', '2027-01-03Z')")
+    db.sweep(), db.sweep(error="boom"), drain(db)

@@ -2,7 +2,7 @@
 
 from support.batches import in_batches, make_orders
 from support.database import utc
-from support.flows import drain, states, step
+from support.flows import drain, overtake_a_failed_pass, states, step
 from support.long_work import turn
 from support.pages import fail, open_gate
 
@@ -182,6 +182,16 @@ def test_two_failed_steps_are_resumed_together_from_any_job_of_the_flow(db, page
     assert drain(db) == ["left", "right", "end", "mail"] and set(states(db, "root").values()) == {"succeeded"}
     assert screens[0].submit("#do-retry-steps").messages == ["No step has anything left to try again."]
     assert not page.open("/jobs/1").html.select("#do-retry-steps")
+
+
+def test_a_failed_pass_that_others_have_run_after_is_offered_whole(db, page):
+    overtake_a_failed_pass(db)
+    screen = page.open("/jobs/2")
+    assert screen.text("#do-retry-steps") == "Run this whole pass again"
+
+    screen.submit("#do-retry-steps")
+
+    assert drain(db) == ["daily", "load"]
 
 
 def test_trying_one_step_again_says_that_the_other_goes_with_it(db, page):

@@ -11,6 +11,9 @@ from pgwake.cli._table import table
 from pgwake.errors import printable
 
 _FLOW = "select *, extract(epoch from finished_at - started_at) as duration from wake.flow(%s::text)"
+_OVERTAKEN = """
+select wake._when(slot, (wake._source_of_slots(root_id)).timezone, wake.now()) as slot
+from wake._pass_of(wake._job_id(%s)) where is_overtaken"""
 _DEEPEST = 8  # jobs further down are not indented any more
 _PARENTS_NAMED = 3
 
@@ -86,9 +89,12 @@ def flow(job: str, dsn: str | None, limit: int, as_json: bool) -> None:
     """
     with _query.transaction(dsn) as conn:
         jobs = _query.rows(conn, _FLOW, job)
+        overtaken = _query.rows(conn, _OVERTAKEN, job)
     if as_json:
         _query.show_json(jobs)
         return
     _query.show(table(list(_tree(jobs, limit)), ["job", "state", "started_at", "duration", "also_after"]))
+    for row in overtaken:
+        _query.remark(f"This is the pass for {printable(row['slot'])}. Others have run since, so it cannot be resumed.")
     if len(jobs) == 1 and not jobs[0]["after"]:
         _query.remark(f"{printable(_label(jobs[0]))} is in no flow: it follows no job, and none follows it.")

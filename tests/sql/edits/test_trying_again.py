@@ -221,6 +221,40 @@ def test_a_failed_pass_stays_the_latest_through_a_backfill(db, clock, etl):
     assert db.value("select count(*) from wake._passes") == 1
 
 
+@pytest.fixture
+def overtaken(db, etl):
+    """In a backfill of 1 to 3 January, a step has failed for the 2nd."""
+    drain(db)
+    db.execute("select wake.backfill('nightly', '2027-01-01Z', '2027-01-04Z')")
+    while runs := db.scan():
+        for run in runs:
+            db.finish(run, "boom" if (run.name, run.scheduled_for.day) == ("users", 2) else None)
+
+
+@pytest.mark.parametrize("job", ["nightly", "users", "report"])
+@pytest.mark.parametrize("in_turn", [False, True])
+def test_a_failed_pass_that_another_has_run_after_starts_again_from_its_root(db, overtaken, job, in_turn):
+    assert [retry(db, job, in_turn), retry(db, job, in_turn)] == [1, 0]
+
+    assert {name: run.scheduled_for.day for name, run in runs_of(db).items()} == dict.fromkeys(states(db, job), 2)
+    assert (retry(db, job), problems(db)) == (0, [])
+
+
+def test_no_step_resumes_a_pass_that_another_has_run_after(db, overtaken):
+    with pytest.raises(ObjectNotInPrerequisiteState, match="another pass has run after it"):
+        db.execute("select wake.requeue('users')")
+
+    retry(db, "users")
+    drain(db, failing=["users"])
+    db.execute("select wake.requeue('users')")
+    assert drain(db) == ["users", "report"]
+
+
+def test_a_failure_that_later_slots_have_passed_names_its_slot(db, overtaken):
+    assert "it gave up the slot at 2027-01-02 23:59:00 UTC" in db.value("select detail from wake.problems")
+    assert "In its pass for 2027-01-02 23:59:00 UTC" in db.value("select wake.why('nightly')")
+
+
 @pytest.mark.parametrize("in_turn", [False, True])
 @pytest.mark.parametrize("schedule", ["@manual", None])
 def test_retry_always_keeps_the_slot(db, clock, schedule, in_turn):

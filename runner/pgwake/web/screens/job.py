@@ -24,7 +24,7 @@ select j.id, j.name, j.schedule, wake._in_words(j.schedule) as words, j.timezone
        (select pg_catalog.to_json(slots.*) from wake._backfill_progress(j.id) slots) as backfill,
        -- What each button is about. It is NULL where the button has nothing to do.
        wake._work_to_cancel(j) as work_to_cancel, wake._overridden_parents(j) as overridden_parents,
-       wake._slot_to_offer(j) as slot_to_retry,
+       wake._slot_to_offer(j) as slot_to_retry, (wake._pass_of(j.id)).is_overtaken,
        case when j._flow is not null then coalesce((wake._pass_of(j.id)).slot, j.created_at) end as pass_slot,
        case when wake._is_failing(j) then pg_catalog.md5(j.last_error) end as failure,
        case when wake._is_open_gate(j) and j._retry_at > wake.now() then j._occurrence end as open_for

@@ -1,7 +1,10 @@
--- Lets a scan find the most urgent jobs without visiting every queue. sql/engine/routes.sql explains it.
+-- An index with which a scan need not visit every queue, and a mark on a pass that another has overtaken.
 -- It can be applied twice, because a schema-only copy may have lost the record of it.
 
 select wake._lock_for_upgrade(tables_change => true);
+
+-- sql/flows/passes.sql explains it.
+alter table wake._passes add if not exists is_overtaken boolean not null default false;
 
 do $$
 begin
