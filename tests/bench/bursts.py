@@ -87,8 +87,12 @@ def bursts(bench):
 
 
 def large_burst(bench):
-    contestants = {"pgwake": partial(recurring, bench, 10_000), "pg_cron": partial(with_pg_cron, bench, 10_000)}
-    bench.race("10,000 recurring `select 1` jobs due at once, default settings", "jobs/s", contestants, True)
+    contestants = {
+        "pg_cron": partial(with_pg_cron, bench, 10_000),
+        "recurring": partial(recurring, bench, 10_000),
+        "one-offs in 10,000 queues": partial(one_offs, bench, count=10_000, queue="'queue' || n"),
+    }
+    bench.race("10,000 `select 1` jobs due at once, default settings", "jobs/s", contestants, True)
 
 
 def past_slots(bench):

@@ -39,10 +39,11 @@ def test_flow_draws_each_step_once_and_escapes_names(db, command, etl):
     assert "is in no flow" in command("flow", str(db.insert().id))[2]
 
 
-def test_flow_names_the_slot_of_a_pass_that_others_have_run_after(db, clock, command, role):
+def test_flow_names_the_slot_of_a_pass_that_others_have_run_after(db, clock, command, member):
     overtake_a_failed_pass(db)
+    reader = db.dsn_for(member("read").role)
 
-    assert "the pass for 2027-01-01 00:00:00 UTC" in command("flow", "load", "--dsn", db.dsn_for(role("read")))[2]
+    assert "the pass for 2027-01-01 00:00:00 UTC" in command("flow", "load", "--dsn", reader)[2]
 
 
 def test_a_big_fan_in_shows_its_failures_and_a_deep_chain_stays_narrow(db, clock, command):
