@@ -5,9 +5,9 @@ BIN := $(VENV)/bin
 # The tests start pgwake hundreds of times, and each start would otherwise compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-# The tests that install pgwake again and again, or start servers of their own.
-SLOW := tests/faults tests/install tests/importing tests/databases $(wildcard tests/sql/test_pg_cron*.py) \
-        tests/sql/batches tests/sql/long_work
+# The tests that install or start pgwake again and again, or start servers of their own.
+SLOW := tests/faults tests/install tests/importing tests/databases tests/cli tests/client tests/web \
+        $(wildcard tests/sql/test_pg_cron*.py) tests/sql/batches tests/sql/long_work
 
 .PHONY: demo test test-slow test-all browser lint faults bench
 

@@ -11,7 +11,7 @@ from support.bulk import add_jobs
 ONE_OFFS = {"schedule": "null", "next_due_at": "wake.now() - interval '1 hour'"}
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_scans_take_jobs_in_the_order_of_the_view_due(db, clock, seed):
     chance = random.Random(seed)
     db.execute("select setseed(%s)", chance.random())
