@@ -31,6 +31,8 @@ def tenants(bench):
         try:
             for name in names[1:]:
                 bench.admin.execute(f"create database {name} template {names[0]}")
+                with connected(bench, name) as copy:
+                    copy.execute("select wake.claim_copy()")
             yield names
         finally:
             for name in names[1:]:

@@ -188,6 +188,8 @@ def idle(bench):
     def with_pg_cron(name):
         with bench.pg_cron() as db:
             db.execute(f"select count(cron.schedule(name, schedule, 'select 1')) from {far_off_schedules(100_000)}")
+            db.execute("select cron.schedule('* * * * *', 'select 1')")  # once this has run, all of them are loaded
+            eventually(lambda: db.rows("select from cron.job_run_details limit 1"), 200)
             report(name, db.value("select pid from pg_stat_activity where backend_type = 'pg_cron launcher'"))
 
     print("\nIdle for 30 s: the process's resident memory, and its CPU with that of its backends")
