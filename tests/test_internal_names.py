@@ -50,6 +50,7 @@ ALLOWED = {
     "wake._stopped_by": "wake.upcoming leaves out the slots that a blackout stops.",
     "wake._try_slot": "wake.next_slot raises for a zone that bypassed the triggers, which would fail the timeline.",
     "wake._walk_of": "Only the prose of wake.why gives a batch job's rows, its rate and what holds it.",
+    "wake._when": "No public function writes a slot in the same words as wake.why.",
     "wake._why": "wake.why is one paragraph, and the page shows its trouble, its words and its fix apart.",
     "wake._work_to_cancel": "No view says what wake.cancel would end, which a confirmation must hold to.",
     "wake._worker": "No view says whether wake.work can run a job.",
