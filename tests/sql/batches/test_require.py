@@ -22,9 +22,10 @@ def require(session, job="fill"):
 def not_done(session, job="fill"):
     with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState) as raised:
         require(session, job)
-    is_finished = "is finished" in raised.value.diag.message_primary
-    assert ("pgwake requeue" if is_finished else "pgwake wait") in raised.value.diag.message_hint
-    return raised.value.diag.message_primary
+    message = raised.value.diag.message_primary
+    command = "requeue" if "is finished" in message else "resume" if "is disabled" in message else "wait"
+    assert f"pgwake {command}" in raised.value.diag.message_hint
+    return message
 
 
 def test_any_one_off_can_be_required_and_until_it_succeeds_the_error_says_why(app, member):
