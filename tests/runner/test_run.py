@@ -200,3 +200,11 @@ def test_durations_are_written_with_units():
     assert [seconds(text) for text in ("500ms", "30s", "5m", "1h30m", "2")] == [0.5, 30, 300, 5400, 2]
     with pytest.raises(Error, match="not a duration"):
         seconds("-5s")
+
+
+@pytest.mark.parametrize("flag", ["--expect-every", "--lease"])
+def test_a_sweep_takes_a_duration_as_long_as_a_year(db, pgwake, flag):
+    job = db.insert(command="select 1")
+    pgwake.sweep(flag, "365d")
+
+    assert job.status == "succeeded"

@@ -76,8 +76,11 @@ Report = tuple[dict[int, str], list[Event]]
 
 
 def _interval(seconds: float) -> str:
-    """Not a timedelta, whose days would last 23 or 25 hours when the clocks change."""
-    return f"{int(seconds * 1000)} milliseconds"
+    """Not a timedelta, whose days would last 23 or 25 hours when the clocks change.
+
+    Nor milliseconds, of which PostgreSQL 14 reads no more than 24 days' worth.
+    """
+    return f"{seconds:.3f} seconds"
 
 
 def _enough_of(json: str) -> str:
