@@ -198,7 +198,8 @@ begin
   if after is null then
     execute wake._position_query(relation, key, 'true', backwards => false) into first_row using up_to, 0;
     in_range := format('%s and (%s or array[%s] = $4)', in_range, wake._range_condition(key, first_row, up_to, ''),
-      (select string_agg(format('wake._key_text(%s)', part ->> 'name'), ', ') from jsonb_array_elements(key) part));
+      (select string_agg(format('wake._key_text(%s) collate "C"', part ->> 'name'), ', ')  -- or theirs could conflict
+       from jsonb_array_elements(key) part));
   end if;
 
   row_count := wake._execute_under(plan.search_path, wake._for_range(plan.command, key, after, up_to), up_to || after);

@@ -122,6 +122,15 @@ def test_text_is_walked_in_the_order_of_its_index(db):
         assert_key_works(db, f"varchar collate {collation}", WORDS[:7], "(k text_pattern_ops)")
 
 
+@pytest.mark.parametrize("second", ['text collate "POSIX"', 'varchar collate "POSIX"', "text", "name"])
+@pytest.mark.parametrize("first", ['text collate "C"', 'text collate "POSIX"'])
+def test_the_columns_of_a_key_may_have_different_collations(db, first, second):
+    db.execute(f"create table t (a {first}, b {second}, n int default 0, primary key (a, b))")
+    db.execute("insert into t select a, b from unnest('{a,B}'::text[]) a, unnest('{a,B,c}'::text[]) b")
+
+    assert_walked_once(db, "t", f"{first}, {second}", max_rows=2)
+
+
 def test_a_type_from_an_extension_is_compared_by_its_own_operators(db):
     if not db.rows("select from pg_available_extensions where name = 'citext'"):
         pytest.skip("this server has no citext")
