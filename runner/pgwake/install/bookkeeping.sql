@@ -35,12 +35,17 @@ begin
   insert into wake._yoyo_version select 2, now() at time zone 'UTC' where not exists (select from wake._yoyo_version);
 
   -- A schema-only copy has the tables, but has lost the record of the migrations that made them. A comment lists those.
-  -- Without it, only the first is certain, and the others can be applied twice.
+  -- Without it, the tables show that some are certain, and the others can be applied twice. The early ones must not be
+  -- once wake._passes exists: they would add dropped columns again, which PostgreSQL may refuse beside our routines.
   if installer is not null and not exists (select from wake._yoyo_migration) then
     insert into wake._yoyo_migration
     select encode(sha256(convert_to(id, 'UTF8')), 'hex'), id, now() at time zone 'UTC'
-    from string_to_table(coalesce(obj_description('wake._yoyo_migration'::regclass, 'pg_class'), 'pgwake_0001_tables'),
-                         ' ') id;
+    from string_to_table(coalesce(
+      obj_description('wake._yoyo_migration'::regclass, 'pg_class'),
+      (select 'pgwake_0001_tables pgwake_0002_occurrences pgwake_0003_alerts pgwake_0004_flows '
+              'pgwake_0005_calendars pgwake_0006_speed pgwake_0007_bookmarks'
+       from pg_catalog.pg_tables where schemaname = 'wake' and tablename = '_passes'),
+      'pgwake_0001_tables'), ' ') id;
   end if;
 end
 $$;
