@@ -60,6 +60,26 @@ def test_a_runner_reconnects_by_itself_and_listens_again(db, pgwake):
     assert "Traceback" not in runner.log
 
 
+def test_a_runner_scans_again_when_it_is_a_duty_that_finds_the_connection_lost(db, pgwake):
+    db.execute("""
+        create sequence public.calls;
+        create or replace function wake.next_check_in() returns interval language plpgsql as $$
+        begin
+          if nextval('public.calls') = 1 then
+            perform pg_advisory_xact_lock(1);
+          end if;
+          return null;
+        end $$""")
+    db.execute("select pg_advisory_lock(1)")
+    pgwake.start("run", "--poll", "1h")
+    waiting = "from pg_stat_activity where datname = current_database() and wait_event = 'advisory'"
+    eventually(lambda: db.rows(f"select {waiting}"))
+    db.execute(f"select pg_terminate_backend(pid, 5000) {waiting}")
+
+    job = db.insert()
+    eventually(lambda: job.status == "succeeded")
+
+
 def test_a_sweep_does_what_was_due_at_its_start_and_exits_0_though_jobs_failed(db, pgwake):
     failing = db.insert(command="select 1 / 0", retry_delay="0")
     chain = db.insert(command="select wake.enqueue('select 1')")

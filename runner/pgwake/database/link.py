@@ -75,6 +75,10 @@ class Link:
         self._on_news = lambda: callback(False)
         self._conn.add_notify_handler(lambda notify: callback(notify.pid == self.info.backend_pid))
 
+    def tell_of_loss(self) -> None:
+        if self._on_news:
+            self._on_news()
+
     def watch(self) -> None:
         """Read the socket until the next query. psycopg's own `notifies()` would need a connection to itself."""
         if self._on_news and not (self._watching or self._busy or self.closed):

@@ -88,8 +88,9 @@ class Channel:
             self._link.close()
 
     async def _call(self, query: str, values: Values | None) -> tuple[Rows, list[Event]]:
+        was_open = self._link if self._link and not self._link.closed else None
         try:
-            link = self._link if self._link and not self._link.closed else await self._open()
+            link = was_open or await self._open()
             if self.proxied:
                 query, values = self._for_transaction + query, {**self._settings, **(values or {})}
             self._events = []
@@ -104,6 +105,9 @@ class Channel:
         except TimeoutError:
             self.close()
             raise ConnectionFailed(f"PostgreSQL did not answer for {self._patience:g} seconds") from None
+        finally:
+            if was_open and was_open.closed:  # whoever waits for a NOTIFY on it may not be this caller
+                was_open.tell_of_loss()
 
     async def _open(self) -> Link:
         link = self._link = await Link.open(self._parameters)
