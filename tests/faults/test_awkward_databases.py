@@ -113,15 +113,27 @@ def test_a_dropped_owner_fails_its_own_jobs_and_no_others(db, pgwake, role):
     assert db.column("select problem from wake.problems where job_id = %s", waiting.id) == []
 
 
+def fill_the_server(db):
+    """Takes all of 8 connections but the two that a runner keeps. It has others for a moment, which must not count."""
+    others = []
+    ours = "select count(*) from pg_stat_activity where backend_type ~ 'client' and application_name = ''"
+
+    def is_full():
+        with contextlib.suppress(psycopg.OperationalError):
+            others.append(db.connect())
+        return db.value(ours) == 6
+
+    eventually(is_full)
+    return others
+
+
 def test_a_full_server_makes_sql_jobs_wait_and_not_fail(cleanup, command):
     server = cleanup(private_server({"max_connections": 8, "superuser_reserved_connections": 0}))
     db = cleanup(site(server))
     ledger = Ledger(db)
     runner = command(db.dsn).start("run", "--concurrency", 40, "--import", "support.fault_handlers")
     eventually(lambda: db.rows("select from wake.runners"))
-    others = []
-    while db.value("select count(*) from pg_stat_activity where backend_type = 'client backend'") < 8:
-        others.append(db.connect())
+    others = fill_the_server(db)
 
     ledger.add("sql", 30, max_retries=0)
     handler = db.insert(kind="note")
@@ -141,16 +153,7 @@ def test_an_alert_tells_that_a_full_server_holds_sql_jobs_up_and_then_that_they_
     db.execute("select wake.alert('hook', %s, every => '1 second')", receiver.url)
     command(db.dsn).start("run", "--allow", "http")
     eventually(lambda: db.rows("select from wake.history"))
-
-    def fill_the_server():
-        with contextlib.suppress(psycopg.OperationalError):
-            db.connect()
-        return (
-            db.value("select count(*) from pg_stat_activity where backend_type ~ 'client' and application_name = ''")
-            == 6
-        )
-
-    eventually(fill_the_server)
+    fill_the_server(db)
     job = db.insert(name="report", max_retries=0)
     [message] = eventually(lambda: receiver.messages, 30)
     assert [(item["job_name"], item["problem"]) for item in message["new"]] == [("report", "cannot_run")]
